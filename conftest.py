@@ -1,0 +1,45 @@
+"""Every test and docstring example gets a private cache, and no setting from the developer's shell."""
+
+import io
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import headrace as hr
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path_factory, monkeypatch):
+    for name in list(os.environ):
+        if (name.startswith("HEADRACE_") and name != "HEADRACE_TEST_DATA") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HEADRACE_HOME", str(tmp_path_factory.mktemp("home")))
+    if isinstance(request.node, pytest.DoctestItem):
+        monkeypatch.chdir(tmp_path_factory.mktemp("example"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def example_names(doctest_namespace):
+    pipes = {name: value for name, value in vars(hr.datapipes.iter).items() if name[0].isupper()}
+    doctest_namespace.update(pipes, hr=hr, io=io, Path=Path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data files, which are not in the repository."""
+    if not (folder := os.environ.get("HEADRACE_TEST_DATA")):
+        pytest.skip("HEADRACE_TEST_DATA is not set")
+    return Path(folder)

@@ -1,0 +1,9 @@
+"""Training data from where it is published to batches in a training loop."""
+
+from headrace import datapipes
+from headrace._core.errors import HeadraceError
+from headrace._core.pipe import IterDataPipe
+from headrace._loader.loader import Loader
+from headrace._pipes.files import files
+
+__all__ = ["HeadraceError", "IterDataPipe", "Loader", "datapipes", "files"]

@@ -1,0 +1,1 @@
+"""The engine: pipes, cursors, the graph, seeds, marks and errors."""

@@ -1,0 +1,166 @@
+"""A pipe is a description. A run gives each operator a cursor, which holds its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace._core.errors import CheckpointError, redact
+from headrace._core.graph import Graph, Node, function_name
+from headrace._core.marks import Mark, counted, replay
+from headrace._core.seeds import derive, draw_seed
+
+if TYPE_CHECKING:
+    from headrace._core.pipe import IterDataPipe
+    from headrace._core.user_pipes import Scope
+
+T = TypeVar("T")
+
+
+class Run:
+    """What the cursors of one pass over a graph share.
+
+    A loader's run is *managed*: its seed decides all randomness, and it may be checkpointed.
+    A plain ``iter(pipe)`` draws a seed if it comes to need one.
+    """
+
+    def __init__(
+        self, graph: Graph, seed: int | None = None, epoch: int = 0, *, resumed: bool = False
+    ) -> None:
+        self.managed = seed is not None
+        self.resumed = resumed
+        self.epoch = epoch
+        self.graph = graph
+        self.shared: dict[Node, Any] = {}  # what a pipe keeps for all of its cursors in this run
+        self._seed = seed
+
+    @property
+    def seed(self) -> int:
+        if self._seed is None:
+            self._seed = draw_seed()
+        return self._seed
+
+
+class Cursor:
+    """One operator in one run.
+
+    Attributes:
+        saved: What ``save()`` returned at the checkpoint, or None at the start.
+        save: Set by the operator. At each yield, and after the end, it returns a mark for what comes
+            next. It outlives the operator's generator, and must not refer to it.
+        where: Set by readers. Returns the file and member or line being read, for error notes.
+        on_error: Inherited from below. Takes the errors that are to be skipped rather than raised.
+        passes: Which pass this is, for each repeating step below.
+        wants_bytes: The consumer reads each stream whole, so ``bytes`` may stand in for a stream.
+    """
+
+    def __init__(self, pipe: Any, run: Run, saved: Mark = None) -> None:
+        self.pipe = pipe
+        self.run = run
+        self.saved = saved
+        self.save: Callable[[], Mark] = lambda: saved
+        self.where: Callable[[], str | None] = lambda: None
+        self.on_error: Callable[[Exception], None] | None = None
+        self.passes: tuple[int, ...] = ()
+        self.wants_bytes = False
+        self.graph = run.graph
+        self.scope: Scope | None = None
+
+    def saved_or(self, start: Mark) -> Mark:
+        return start if self.saved is None else self.saved
+
+    def child(self, pipe: Iterable[Any], saved: Mark = None, *, repeat: int | None = None) -> Cursor:
+        """Return a cursor for an input. A step that reads it many times numbers them by ``repeat``."""
+        child = Cursor(pipe, self.run, saved)
+        child.on_error, child.graph, child.scope = self.on_error, self.graph, self.scope
+        child.passes = self.passes if repeat is None else (*self.passes, repeat)
+        if self.scope is not None:
+            self.scope.track(child)
+        return child
+
+    def start(self) -> Iterator[Any]:
+        if isinstance(self.pipe, Node):
+            pipe: IterDataPipe[Any] = self.pipe  # type: ignore[assignment]
+            return pipe._start(self)
+        return self.replaying(self.pipe)
+
+    def open(
+        self, pipe: Iterable[T], saved: Mark = None, *, repeat: int | None = None
+    ) -> tuple[Iterator[T], Cursor]:
+        """Start an input at the mark ``saved``. Return its items and its cursor."""
+        child = self.child(pipe, saved, repeat=repeat)
+        return child.start(), child
+
+    def open_new(self, pipe: Iterable[T], saved: Mark, number: int) -> tuple[Iterator[T], Cursor]:
+        """Like ``open``, for the ``number``-th iterable that user code made during the run."""
+        child = self.child(pipe, saved, repeat=number)
+        child.adopt(self, number)
+        return child.start(), child
+
+    def adopt(self, parent: Cursor, number: int) -> None:
+        """Give names, and so seeds, to this cursor's pipes, which are not in the run's graph."""
+        if isinstance(self.pipe, Node):
+            self.graph = Graph(self.pipe, (parent.graph.name(parent.pipe), number), parent.graph)
+
+    def through(self, pipe: Iterable[T], *, wants_bytes: bool = False) -> Iterator[T]:
+        """Start the input of an operator that holds nothing at a yield: its mark is its input's."""
+        child = self.child(pipe, self.saved)
+        child.wants_bytes = wants_bytes
+        self.save = child.current_mark
+        self.follow(child)
+        return child.start()
+
+    def through_counting(self, pipe: Iterable[T]) -> tuple[Iterator[T], int]:
+        """Like ``through``, for a step that goes by position. Also return how many items came before."""
+        mark, before = self.saved_or((None, 0))
+        items, upstream = self.open(pipe, mark)
+        items, count = counted(items)
+        self.save = lambda: (upstream.save(), before + count())
+        self.follow(upstream)
+        return items, before
+
+    def current_mark(self) -> Mark:
+        """Call ``save``, which the operator may not have set yet when this method is handed on."""
+        return self.save()
+
+    def replaying(self, items: Iterable[T]) -> Iterator[T]:
+        """Pass on any iterable. The mark is the number of items given, and a resume replays them."""
+        passing, count = counted(items)
+        replay(passing, self.saved or 0, type(self.pipe).__name__)
+        self.save = count
+        return passing
+
+    def follow(self, upstream: Cursor) -> None:
+        """Say that the item in hand comes from wherever ``upstream`` is reading."""
+        self.where = lambda: upstream.where()
+
+    @property
+    def pass_key(self) -> tuple[int, ...]:
+        """Equal for cursors in the same pass, however many steps that could repeat lie below each."""
+        key = self.passes
+        while key and not key[-1]:
+            key = key[:-1]
+        return key
+
+    def seed(self) -> int:
+        """Return this operator's seed: one for each run's seed, epoch, pipe and pass."""
+        return derive(self.run.seed, self.run.epoch, self.graph.name(self.pipe), self.pass_key)
+
+    def annotate(self, error: BaseException) -> None:
+        """Note on ``error`` the step, where the user built it, and what was being read. Once."""
+        if any(str(note).startswith("In step ") for note in getattr(error, "__notes__", ())):
+            return
+        functions = (function_name(value) for value in self.pipe._settings().values() if callable(value))
+        note = f"In step {type(self.pipe).__name__}({', '.join(functions)})"
+        if self.pipe._built_at:
+            note += f", built at {self.pipe._built_at}"
+        if place := self.where():
+            note += f", reading {redact(place)}"
+        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]  # it may forbid setattr
+
+    def failed(self, error: Exception) -> None:
+        """Take an error from user code or a parser. Raises it, unless a step below skips errors."""
+        self.annotate(error)
+        if self.on_error is None or isinstance(error, CheckpointError):
+            raise error
+        self.on_error(error)

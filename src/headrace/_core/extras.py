@@ -1,0 +1,21 @@
+"""Optional packages: checked when a pipe is built, imported when it runs."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import ModuleType
+
+from headrace._core.errors import MissingExtraError
+
+
+def require(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import ``module``, or say what needs it and how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        raise MissingExtraError(
+            f"{purpose} needs the package {package}, which is not installed. "
+            f"Run: pip install {package}  (headrace's extra for it is [{extra}])",
+            name=package,
+        ) from error

@@ -1,0 +1,96 @@
+"""The graph of a pipeline, found by scanning attributes, never by pickling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+_CONTAINERS = (list, tuple, set, frozenset, dict)
+_LARGE = 10_000
+
+
+class Node:
+    """What the graph knows of a pipe."""
+
+    _built_at: str | None = None
+
+    def _inputs(self) -> list[Node]:
+        """Return the pipes that this one reads, in a stable order."""
+        return list(_nodes_in(vars(self).values(), set()))
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the arguments that decide which items come, and in what order.
+
+        Checkpoints store them and are refused when they differ, so their text must never change.
+        Leave out whatever may differ between two runs of one job: folders, hosts, secrets.
+        """
+        return {}
+
+
+class Entry(NamedTuple):
+    node: Node
+    name: tuple[object, ...]
+    inputs: list[Node]
+
+
+def _nodes_in(values: Iterable[object], seen: set[int]) -> Iterator[Node]:
+    for value in values:
+        if isinstance(value, Node):
+            yield value
+        elif isinstance(value, _CONTAINERS) and id(value) not in seen:
+            seen.add(id(value))
+            # A large container that does not begin with a pipe is data, and not worth a full scan.
+            if len(value) < _LARGE or any(True for _ in _nodes_in(islice(_parts(value), 2), set(seen))):
+                yield from _nodes_in(_parts(value), seen)
+
+
+def _parts(container: Any) -> Iterable[object]:
+    return (part for pair in container.items() for part in pair) if isinstance(container, dict) else container
+
+
+def function_name(fn: object) -> str:
+    while hasattr(fn, "func") and hasattr(fn, "keywords"):  # functools.partial
+        fn = fn.func
+    name = getattr(fn, "__name__", None)
+    return name if isinstance(name, str) else type(fn).__name__
+
+
+def describe(node: Node) -> str:
+    """Return a line such as ``Batcher(batch_size=32, drop_last=False)``."""
+    settings = (
+        f"{name}={function_name(value) if callable(value) else repr(value)}"
+        for name, value in node._settings().items()
+        if value is not None
+    )
+    return f"{type(node).__name__}({', '.join(settings)})"
+
+
+class Graph:
+    """One scan of a pipeline. A pipe's place in it is its name, so its seed is the same in every process.
+
+    Pipes that a user's pipe or function makes during a run get a graph of their own, inside ``outer``.
+    """
+
+    def __init__(self, root: Node, prefix: tuple[object, ...] = (), outer: Graph | None = None) -> None:
+        self.root, self._prefix, self._outer = root, prefix, outer
+        self._entries: dict[int, Entry] | None = None
+
+    def scan(self) -> dict[int, Entry]:
+        """Return each pipe's entry by its ``id``, depth first from the root. Scans on the first call."""
+        if self._entries is None:
+            entries: dict[int, Entry] = {}
+            stack = [self.root]
+            while stack:
+                node = stack.pop()
+                if id(node) not in entries:
+                    entry = entries[id(node)] = Entry(node, (*self._prefix, len(entries)), node._inputs())
+                    stack.extend(reversed(entry.inputs))
+            self._entries = entries
+        return self._entries
+
+    def find(self, node: Node) -> Entry | None:
+        return (self._outer and self._outer.find(node)) or self.scan().get(id(node))
+
+    def name(self, node: Node) -> tuple[object, ...] | None:
+        return entry.name if (entry := self.find(node)) else None

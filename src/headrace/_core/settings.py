@@ -1,0 +1,55 @@
+"""What the environment variables say. A pipe reads them once, when it is built."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from headrace._core.errors import ArgumentError, LimitError
+
+
+class Limits(NamedTuple):
+    """Bounds on input that would otherwise exhaust memory or disk. ``HEADRACE_<FIELD>`` sets each."""
+
+    max_line_bytes: int = 64 << 20
+    max_header_bytes: int = 1 << 20
+    max_nesting: int = 16
+    max_expansion: int = 500
+    expansion_grace_bytes: int = 256 << 20
+    spool_memory_bytes: int = 256 << 20
+
+    @classmethod
+    def from_environment(cls) -> Limits:
+        return cls(*(_number(_variable(field), cls._field_defaults[field]) for field in cls._fields))
+
+    def exceeded(self, field: str, what: str) -> LimitError:
+        """Return the error for ``what``, such as ``"a.txt: line 3 is longer"``, with the way out."""
+        return LimitError(
+            f"{what} than the limit of {getattr(self, field):,}. "
+            f"If the input is sound, set {_variable(field)} higher before building the pipe."
+        )
+
+
+def cache_home() -> str:
+    if home := os.environ.get("HEADRACE_HOME"):
+        return os.path.abspath(os.path.expanduser(home))
+    import platformdirs
+
+    return platformdirs.user_cache_dir("headrace", appauthor=False)
+
+
+def offline() -> bool:
+    return os.environ.get("HEADRACE_OFFLINE", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def _variable(field: str) -> str:
+    return f"HEADRACE_{field.upper()}"
+
+
+def _number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip()
+    if not text:
+        return default
+    if not text.isdecimal():
+        raise ArgumentError(f"{variable} must be a whole number, such as {default}, but it is {text!r}.")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Bytes: streams, HTTP, codecs and archive formats. Nothing here knows of pipes."""

@@ -1,0 +1,88 @@
+"""Patterns that stand for many names: masks, globs, folders and brace ranges."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
+from math import prod
+
+from headrace._core.errors import LimitError, NotFoundError
+
+_MOST_NAMES = 10_000_000
+
+
+def mask_list(masks: str | Iterable[str] | None) -> list[str]:
+    return [mask for mask in ([masks] if isinstance(masks, str) else masks or ()) if mask]
+
+
+def matcher(masks: str | Iterable[str] | None) -> Callable[[str], object] | None:
+    """Return a test for names that match any of the fnmatch patterns, or None if all do."""
+    from fnmatch import translate
+
+    patterns = mask_list(masks)
+    return re.compile("|".join(map(translate, patterns))).match if patterns else None
+
+
+def is_url(name: str) -> bool:
+    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", name) is not None
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """Expand each ``{000..127}`` and ``{a,b}``, the leftmost varying slowest."""
+    parts = re.split(r"\{(\d+\.\.\d+|[^{},]*(?:,[^{},]*)+)\}", pattern)
+    if prod(_count(part) for part in parts[1::2]) > _MOST_NAMES:
+        raise LimitError(f"{pattern} expands to more than {_MOST_NAMES:,} names. Check its ranges.")
+    choices = [_alternatives(part) if place % 2 else [part] for place, part in enumerate(parts)]
+    return ["".join(chosen) for chosen in product(*choices)]
+
+
+def _count(inside: str) -> int:
+    if "," in inside:
+        return inside.count(",") + 1
+    low, high = inside.split("..")
+    return abs(int(high) - int(low)) + 1
+
+
+def _alternatives(inside: str) -> list[str]:
+    if "," in inside:
+        return inside.split(",")
+    bounds = inside.split("..")
+    width = max((len(bound) for bound in bounds if bound.startswith("0")), default=0)
+    first, last = map(int, bounds)
+    step = 1 if first <= last else -1
+    return [str(number).zfill(width) for number in range(first, last + step, step)]
+
+
+def local_files(pattern: str) -> list[str]:
+    """Return the files that a path, a folder or a glob stands for. It is an error if there are none."""
+    if os.path.exists(pattern):  # a real name wins, whatever characters it has
+        return _files_at(pattern, [pattern])
+    from glob import glob
+
+    found = []
+    for name in expand_braces(os.path.expanduser(pattern)):
+        if os.path.exists(name):
+            found += _files_at(name, [name])
+        else:
+            found += _files_at(name, glob(name, recursive=True))
+    return found
+
+
+def _files_at(pattern: str, paths: list[str]) -> list[str]:
+    files = sorted({file for path in paths for file in (_under(path, ()) if os.path.isdir(path) else [path])})
+    if not files:
+        where = "" if os.path.isabs(pattern) else f" in {os.getcwd()}"
+        raise NotFoundError(f"No file matches {pattern}{where}. Check the path or the pattern.")
+    return files
+
+
+def _under(folder: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    """Yield the files below ``folder``, through links but not round in circles. Hidden ones stay out."""
+    real = os.path.realpath(folder)
+    if real not in ancestors:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+        for entry in entries:
+            yield from _under(entry.path, (*ancestors, real)) if entry.is_dir() else [entry.path]

@@ -1,0 +1,101 @@
+"""Streams as their contents, whole or in chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from headrace._core.cursor import Cursor
+from headrace._core.errors import SizeError
+from headrace._core.marks import Mark
+from headrace._core.pipe import IterDataPipe, functional_datapipe, new_form
+from headrace._io.stream import Stream, source_of
+from headrace._pipes.reading import Reading, named_data, named_stream, read_each
+
+
+@functional_datapipe("read_from_stream")
+class StreamReader(IterDataPipe[tuple[str, Any]]):
+    """Yields ``(name, content)`` for each stream, or pieces of ``chunk`` bytes, and closes it.
+
+    An empty file yields nothing.
+
+    >>> list(IterableWrapper([("a", io.BytesIO(b"abcde"))]).read_from_stream(chunk=2))
+    [('a', b'ab'), ('a', b'cd'), ('a', b'e')]
+    """
+
+    def __init__(self, datapipe: IterDataPipe[Any], chunk: int | None = None) -> None:
+        if chunk == 0:
+            raise SizeError("chunk must not be 0. Pass None to read each stream whole.")
+        self.datapipe = datapipe
+        self.chunk = chunk
+
+    def _run(self, cursor: Cursor) -> Iterator[tuple[str, Any]]:
+        if self.chunk is None or self.chunk < 0:
+            return self._whole(cursor)
+        size = self.chunk
+        return read_each(cursor, self.datapipe, lambda item, at: _in_chunks(*self._pair(item), size, at))
+
+    def _pair(self, item: Any) -> tuple[Any, Any]:
+        return item if type(item) is tuple and len(item) == 2 else named_data(item, self)
+
+    def _whole(self, cursor: Cursor) -> Iterator[tuple[str, Any]]:
+        for item in cursor.through(self.datapipe, wants_bytes=True):
+            try:
+                name, data = self._pair(item)
+                if type(data) is not bytes:
+                    stream, data = data, data.read()
+                    stream.close()
+                if data:
+                    yield name, data
+            except Exception as error:
+                cursor.failed(error)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"chunk": self.chunk}
+
+
+@new_form("read_chunks")
+class ChunkReader(IterDataPipe[tuple[str, bytes]]):
+    """Yields ``(name, chunk)`` for each file. An empty file gives one ``b""``, so it is not lost.
+
+    >>> list(IterableWrapper([("a", io.BytesIO(b"abc")), ("b", io.BytesIO())]).read_chunks(2))
+    [('a', b'ab'), ('a', b'c'), ('b', b'')]
+    """
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], chunk_size: int = 32 << 20) -> None:
+        if chunk_size <= 0:
+            raise SizeError(f"chunk_size must be larger than 0, not {chunk_size}.")
+        self.source_datapipe = source_datapipe
+        self.chunk_size = chunk_size
+
+    def _run(self, cursor: Cursor) -> Iterator[tuple[str, bytes]]:
+        def begin(item: Any, position: Mark) -> Reading[tuple[str, bytes]]:
+            return _in_chunks(*named_stream(item, self), self.chunk_size, position, keep_empty=True)
+
+        return read_each(cursor, self.source_datapipe, begin)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"chunk_size": self.chunk_size}
+
+
+def _in_chunks(
+    name: str, stream: Any, size: int, position: int | None, *, keep_empty: bool = False
+) -> Reading[tuple[str, Any]]:
+    """A position is an offset from where the stream stood, in characters if it is a text stream."""
+    source = source_of(stream) if isinstance(stream, Stream) else None
+
+    def blocks() -> Iterator[tuple[int, list[tuple[str, Any]]]]:
+        offset = 0
+        if source is not None and position:
+            offset = position
+            stream.seek(stream.tell() + offset)
+        while chunk := stream.read(size):
+            if offset >= (position or 0):
+                yield offset, [(name, chunk)]
+            offset += len(chunk)
+        if keep_empty and not offset:
+            yield 0, [(name, b"")]
+        stream.close()
+
+    stamp = (lambda: None) if source is None else source.stamp
+    return Reading(name, blocks(), stamp, lambda offset, records, index: f"{name}, from byte {offset:,}")

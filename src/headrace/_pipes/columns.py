@@ -1,0 +1,85 @@
+"""Calling a user's function on chosen columns of an item, and checking beforehand that it can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from types import FunctionType
+from typing import Any, TypeAlias
+
+from headrace._core.errors import ArgumentError, ArgumentTypeError
+from headrace._core.graph import function_name
+
+Columns: TypeAlias = Hashable | Sequence[Hashable]
+Function: TypeAlias = Callable[..., Any]
+
+
+def check_callable(fn: object, argument: str) -> None:
+    if not callable(fn):
+        raise ArgumentTypeError(f"{argument} must be callable, but it is a {type(fn).__name__}.")
+
+
+def check_arity(fn: Function, input_col: Columns, argument: str = "fn") -> None:
+    """Refuse a function that cannot be called with the columns that ``input_col`` picks."""
+    check_callable(fn, argument)
+    count = len(input_col) if isinstance(input_col, (list, tuple)) else 1
+    if type(fn) is FunctionType and fn.__code__.co_argcount == count and not fn.__code__.co_kwonlyargcount:
+        return  # the usual case, without the cost of importing inspect
+    from inspect import signature
+
+    try:
+        parameters = signature(fn, follow_wrapped=False)
+    except (TypeError, ValueError):  # such as int, which has none
+        return
+    try:
+        parameters.bind(*range(count))
+    except TypeError as error:
+        raise ArgumentError(
+            f"{function_name(fn)}{parameters} would be called with {count} positional "
+            f"argument{'s' * (count != 1)}, but cannot be: {error}. Change it or input_col."
+        ) from None
+
+
+def single_column(input_col: Columns, output_col: Columns) -> Any:
+    """Check ``output_col``, and return it unwrapped."""
+    if output_col is not None and input_col is None:
+        raise ArgumentError("output_col must be None when input_col is None.")
+    if not isinstance(output_col, (list, tuple)):
+        return output_col
+    if len(output_col) != 1:
+        raise ArgumentError(f"output_col must be a single column, not {output_col!r}.")
+    return output_col[0]
+
+
+def on_columns(fn: Function, input_col: Columns) -> Function:
+    """Return a function of the whole item."""
+    if input_col is None:
+        return fn
+    if isinstance(input_col, (list, tuple)):
+        return lambda item: fn(*[item[column] for column in input_col])
+    return lambda item: fn(item[input_col])
+
+
+def replacing_columns(fn: Function, input_col: Columns, output_col: Any) -> Function:
+    """Return a function from an item to a copy of it with ``fn``'s result in place."""
+    if input_col is None:
+        return fn
+    compute = on_columns(fn, input_col)
+    return lambda item: with_result(item, compute(item), input_col, output_col)
+
+
+def with_result(item: Any, result: Any, input_col: Any, output_col: Any) -> Any:
+    # A copy, because a fork or a cache may hold the same item.
+    edited = list(item) if isinstance(item, tuple) else copy(item)
+    if output_col is None:
+        first, *others = input_col if isinstance(input_col, (list, tuple)) else [input_col]
+        edited[first] = result
+        if isinstance(edited, list):
+            others = sorted({column % len(edited) for column in others} - {first % len(edited)})
+        for column in reversed(others):
+            del edited[column]
+    elif output_col == -1 and isinstance(edited, list):
+        edited.append(result)
+    else:
+        edited[output_col] = result
+    return tuple(edited) if isinstance(item, tuple) else edited

@@ -1,0 +1,135 @@
+"""Steps that call a user's function on each item.
+
+None hands the function to the builtin ``map``: a stray ``StopIteration`` would end the epoch silently.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from headrace._core.cursor import Cursor
+from headrace._core.errors import ArgumentError, NoLengthError
+from headrace._core.graph import function_name
+from headrace._core.lengths import source_length
+from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._io.wrapper import SCALARS, janitor
+from headrace._pipes.columns import Columns, check_arity, on_columns, replacing_columns, single_column
+from headrace._pipes.expanding import expand_each
+
+T = TypeVar("T")
+
+
+@functional_datapipe("map")
+class Mapper(IterDataPipe[T]):
+    """Applies ``fn`` to each item, or to the columns that ``input_col`` picks.
+
+    The result replaces the first of those columns, and the others go; with ``output_col`` they all
+    stay, and the result goes there (-1 appends).
+
+    >>> list(IterableWrapper([("a", "1"), ("b", "2")]).map(int, input_col=1))
+    [('a', 1), ('b', 2)]
+    """
+
+    def __init__(
+        self,
+        datapipe: IterDataPipe[Any],
+        fn: Callable[..., T],
+        input_col: Columns = None,
+        output_col: Columns = None,
+    ) -> None:
+        check_arity(fn, input_col)
+        self.datapipe = datapipe
+        self.fn = fn
+        self.input_col = input_col
+        self.output_col = single_column(input_col, output_col)
+
+    def _run(self, cursor: Cursor) -> Iterator[T]:
+        fn = replacing_columns(self.fn, self.input_col, self.output_col)
+        for item in cursor.through(self.datapipe):
+            try:
+                yield fn(item)
+            except Exception as error:
+                cursor.failed(error)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"fn": self.fn, "input_col": self.input_col, "output_col": self.output_col}
+
+    def __len__(self) -> int:
+        return source_length(self.datapipe)
+
+
+@functional_datapipe("filter")
+class Filter(IterDataPipe[T]):
+    """Keeps the items for which ``filter_fn`` returns True, and closes the streams in the others.
+
+    >>> list(IterableWrapper(range(5)).filter(lambda n: n % 2 == 0))
+    [0, 2, 4]
+    """
+
+    def __init__(
+        self, datapipe: IterDataPipe[T], filter_fn: Callable[..., Any], input_col: Columns = None
+    ) -> None:
+        check_arity(filter_fn, input_col, "filter_fn")
+        self.datapipe = datapipe
+        self.filter_fn = filter_fn
+        self.input_col = input_col
+
+    def _run(self, cursor: Cursor) -> Iterator[T]:
+        fn = on_columns(self.filter_fn, self.input_col)
+        for item in cursor.through(self.datapipe):
+            try:
+                keep = fn(item)
+                if keep is True or (keep is not False and self._numpy_bool(keep)):
+                    yield item
+                elif type(item) not in SCALARS:
+                    janitor(item)
+            except Exception as error:
+                cursor.failed(error)
+
+    def _numpy_bool(self, value: object) -> bool:
+        kind = type(value)
+        if kind.__module__ != "numpy" or kind.__name__ not in ("bool", "bool_"):
+            raise ArgumentError(
+                f"Boolean output is required from filter_fn, but {function_name(self.filter_fn)} returned "
+                f"a {kind.__name__}. Wrap its result in bool()."
+            )
+        return bool(value)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"filter_fn": self.filter_fn, "input_col": self.input_col}
+
+
+@functional_datapipe("flatmap")
+class FlatMapper(IterDataPipe[T]):
+    """Yields the elements of what ``fn`` returns for each item; with no ``fn``, those of the item.
+
+    >>> list(IterableWrapper(["a b", "c"]).flatmap(str.split))
+    ['a', 'b', 'c']
+    """
+
+    def __init__(
+        self,
+        datapipe: IterDataPipe[Any],
+        fn: Callable[..., Iterable[T]] | None = None,
+        input_col: Columns = None,
+    ) -> None:
+        if fn is not None:
+            check_arity(fn, input_col)
+        self.datapipe = datapipe
+        self.fn = fn
+        self.input_col = input_col
+
+    def _run(self, cursor: Cursor) -> Iterator[T]:
+        fn = elements_of if self.fn is None else self.fn
+        return expand_each(cursor, self.datapipe, on_columns(fn, self.input_col))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"fn": self.fn, "input_col": self.input_col}
+
+    def __len__(self) -> int:
+        raise NoLengthError(f"{type(self).__name__}'s length relies on the output of its function.")
+
+
+def elements_of(*columns: Any) -> Any:
+    return columns[0] if len(columns) == 1 else columns

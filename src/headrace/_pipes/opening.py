@@ -1,0 +1,52 @@
+"""Paths to open streams."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from headrace._core.cursor import Cursor
+from headrace._core.errors import ArgumentError
+from headrace._core.lengths import given_length
+from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._io.local import open_local
+from headrace._io.stream import Stream
+from headrace._io.wrapper import StreamWrapper
+
+
+@functional_datapipe("open_files")
+class FileOpener(IterDataPipe[tuple[str, Any]]):
+    """Yields ``(path, stream)`` for each path. ``mode`` is "r", "t" or "rt" for text, "b" or "rb" for bytes.
+
+    >>> _ = Path("a.txt").write_text("hello")
+    >>> [(path, stream.read()) for path, stream in IterableWrapper(["a.txt"]).open_files("b")]
+    [('a.txt', b'hello')]
+    """
+
+    def __init__(
+        self, datapipe: IterDataPipe[Any], mode: str = "r", encoding: str | None = None, length: int = -1
+    ) -> None:
+        if mode not in ("r", "t", "rt", "b", "rb"):
+            raise ArgumentError(f"Invalid mode {mode!r}: use 'r' for text or 'b' for bytes.")
+        if "b" in mode and encoding is not None:
+            raise ArgumentError("binary mode doesn't take an encoding argument.")
+        self.datapipe = datapipe
+        self.mode = mode
+        self.encoding = encoding
+        self.length = length
+
+    def _run(self, cursor: Cursor) -> Iterator[tuple[str, Any]]:
+        for item in cursor.through(self.datapipe):
+            try:
+                path = os.fspath(item)
+                stream: Any = Stream(open_local(path))
+                if "b" not in self.mode:
+                    stream = StreamWrapper(io.TextIOWrapper(stream, self.encoding or "utf-8-sig"))
+                yield path, stream
+            except Exception as error:
+                cursor.failed(error)
+
+    def __len__(self) -> int:
+        return given_length(self.length, self)

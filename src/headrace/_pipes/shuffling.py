@@ -1,0 +1,127 @@
+"""A shuffle buffer that resumes by reading at most four buffers' worth of items again.
+
+In a classic buffer an item may stay for any time, so no replay could rebuild it. Here each *round*
+replaces every slot exactly twice, in random order. The last full round therefore decides all that
+the buffer holds, and a resume need only go back to the mark at which that round began.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
+from operator import mod
+from typing import Any, Self, TypeVar
+
+from headrace._core.cursor import Cursor
+from headrace._core.errors import SizeError
+from headrace._core.lengths import length_of
+from headrace._core.marks import Mark, check_replay, counted, progress, replay
+from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.seeds import derive, random_words
+from headrace._pipes.batching import UnBatcher
+
+T = TypeVar("T")
+
+
+class RandomPipe(IterDataPipe[T]):
+    """A pipe that can be seeded and switched off."""
+
+    _enabled = True
+    _pending_seed: int | None = None
+
+    def set_shuffle(self, shuffle: bool = True) -> Self:
+        """Switch shuffling on or off."""
+        self._enabled = shuffle
+        return self
+
+    def set_seed(self, seed: int) -> Self:
+        """Seed the next pass only. Under a ``Loader``, the loader's seed decides instead."""
+        self._pending_seed = seed
+        return self
+
+    def _seed_for(self, cursor: Cursor) -> int:
+        pending, self._pending_seed = self._pending_seed, None
+        if pending is not None and not cursor.run.managed:
+            cursor.run.shared[self] = pending  # for this run's other cursors and later passes
+        if self in cursor.run.shared:
+            return derive(str(cursor.run.shared[self]), cursor.pass_key)
+        return cursor.seed()
+
+
+@functional_datapipe("shuffle")
+class Shuffler(RandomPipe[T]):
+    """Shuffles through a buffer: each new item displaces a random one, and the rest leave at the end.
+
+    With no more than ``buffer_size`` items, every order is equally likely.
+
+    >>> sorted(IterableWrapper(range(5)).shuffle())
+    [0, 1, 2, 3, 4]
+    """
+
+    def __init__(
+        self, datapipe: IterDataPipe[T], *, buffer_size: int = 10000, unbatch_level: int = 0
+    ) -> None:
+        if buffer_size <= 0:
+            raise SizeError(f"buffer_size must be larger than 0, not {buffer_size}.")
+        self.datapipe = UnBatcher(datapipe, unbatch_level) if unbatch_level else datapipe
+        self.buffer_size = buffer_size
+
+    def _run(self, cursor: Cursor) -> Iterator[T]:
+        if not self._enabled:
+            return cursor.through(self.datapipe)
+        seed, size = self._seed_for(cursor), int(min(self.buffer_size, 1 << 60))
+        resume_at, expected, route = cursor.saved_or((0, None, {"mark": None, "round": 0}))
+        items, upstream = cursor.open(self.datapipe, route["mark"])
+        first_round = route["round"]
+        anchors = [route, route]  # where the last full round began, and where this one did
+
+        def begin_round(number: int) -> None:
+            anchors[:] = anchors[1], {"mark": upstream.save(), "round": number}
+
+        shuffled, given = counted(_mix(items, size, seed, first_round, begin_round))
+        before = 2 * size * first_round
+
+        def save() -> Mark:
+            return before + given(), progress(upstream.save()), anchors[0]
+
+        if resume_at:
+            replay(shuffled, resume_at - before, "Shuffler")
+            check_replay(expected, upstream.save(), "Shuffler")
+        cursor.save = save
+        return shuffled
+
+    def _settings(self) -> dict[str, Any]:
+        return {"buffer_size": self.buffer_size if self._enabled else None}
+
+    def __len__(self) -> int:
+        return length_of(self.datapipe, self)
+
+
+def _mix(
+    items: Iterator[T], size: int, seed: int, first_round: int, begin_round: Callable[[int], None]
+) -> Iterator[T]:
+    # On a resume, what the first round displaces was given before, and is discarded unseen.
+    buffer: list[Any] = [None] * size if first_round else list(islice(items, size))
+    if len(buffer) == size:
+        every_slot_twice = [*range(size)] * 2
+        for number in count(first_round):
+            if number > first_round:
+                begin_round(number)
+            slots, last = every_slot_twice.copy(), -1
+            # Fisher-Yates, one step an item.
+            for last, pick, item in zip(range(2 * size - 1, -1, -1), _picks(2 * size, seed, number), items):  # noqa: B905
+                slot = slots[pick]
+                slots[pick] = slots[last]
+                displaced = buffer[slot]
+                buffer[slot] = item
+                yield displaced
+            if last:
+                break
+    for pick in _picks(len(buffer), seed, "rest"):
+        buffer[pick], buffer[-1] = buffer[-1], buffer[pick]
+        yield buffer.pop()
+
+
+def _picks(length: int, *key: object) -> Iterable[int]:
+    """Return a random number below ``length``, one below ``length - 1``, and so on."""
+    return map(mod, random_words(length, *key), range(length, 0, -1))

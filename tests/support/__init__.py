@@ -1,0 +1,1 @@
+"""Servers, sample files and checks that several test files share."""
