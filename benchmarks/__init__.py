@@ -1,0 +1,1 @@
+"""headrace against its peers: ``python -m benchmarks --help``."""

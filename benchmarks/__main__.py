@@ -1,0 +1,82 @@
+"""Time headrace and its peers on the same work, and print a Markdown table."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.report import Row, table
+from benchmarks.runner import Runner
+from benchmarks.server import serving
+from benchmarks.workload import CONTENDERS, contender
+from benchmarks.workloads import WORKLOADS
+
+ISOLATED = "BENCHMARKS_ISOLATED"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("fixtures", type=Path, help="the folder that benchmarks.make_fixtures wrote")
+    add("--torchdata", type=os.path.abspath, metavar="PYTHON", help="the interpreter with TorchData 0.9")
+    add("--peers", type=os.path.abspath, metavar="PYTHON", help="the interpreter with the other peers")
+    for flag, names in ("--only", list(WORKLOADS)), ("--contenders", list(CONTENDERS)):
+        add(flag, nargs="+", choices=names, default=names, metavar="NAME", help=f"of: {' '.join(names)}")
+    add("--repeats", type=int, default=3, help="the best of how many trials (default: 3)")
+    add("--json", type=Path, metavar="FILE", help="keep every trial here")
+    arguments = parser.parse_args()
+    if not arguments.fixtures.is_dir():
+        parser.error(f"{arguments.fixtures} is not a folder. Write it with benchmarks.make_fixtures.")
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1.")
+    entered = {contender(way) for name in arguments.only for way in WORKLOADS[name].ways}
+    for name in sorted(entered.intersection(arguments.contenders)):
+        if (venv := CONTENDERS[name]) != "own" and not getattr(arguments, venv):
+            parser.error(f"{name} needs --{venv}. Give that, or leave {name} out of --contenders.")
+    return arguments
+
+
+def leave_the_network() -> None:
+    """Start again in a network namespace that has only loopback, if the system allows one."""
+    if os.environ.get(ISOLATED):
+        return
+    if shutil.which("unshare"):
+        unshare = ["unshare", "-n", *(["--map-root-user"] if os.geteuid() else [])]
+        unshare += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        if subprocess.run([*unshare, "true"], capture_output=True).returncode == 0:
+            os.environ[ISOLATED] = "1"
+            os.execvp("unshare", [*unshare, sys.executable, *sys.orig_argv[1:]])
+    print("No network namespace could be made, so the peers can reach the network.", file=sys.stderr)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    leave_the_network()
+    interpreters = {"own": sys.executable, "torchdata": arguments.torchdata, "peers": arguments.peers}
+    rows = []
+    with tempfile.TemporaryDirectory(prefix="headrace-benchmarks-") as root, serving(Path(root)) as server:
+        Path(root, "full").symlink_to(arguments.fixtures.resolve(), target_is_directory=True)
+        runner = Runner(interpreters, Path(root), server)
+        for workload in map(WORKLOADS.get, arguments.only):
+            ways = [way for way in workload.ways if contender(way) in arguments.contenders]
+            rows.append(Row(workload, runner.run(workload, ways, arguments.repeats)))
+    print(table(rows))
+    faults = [fault for row in rows for fault in row.faults()]
+    if faults:
+        print("", *faults, sep="\n- ")
+    if arguments.json:
+        machine = {"platform": platform.platform(), "cpus": os.cpu_count()}
+        trials = {row.workload.name: row.trials for row in rows}
+        arguments.json.write_text(json.dumps({"machine": machine, "trials": trials}, indent=1) + "\n")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

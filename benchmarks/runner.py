@@ -1,0 +1,84 @@
+"""Runs the ways of a workload in turn, each in a fresh process with empty caches."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.report import Trials
+from benchmarks.workload import CONTENDERS, Way, Workload, contender
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+TIMEOUT_SECONDS = 600
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+}
+
+
+class Runner(NamedTuple):
+    interpreters: dict[str, str]
+    root: Path
+    server: str
+
+    def run(self, workload: Workload, ways: Sequence[Way], repeats: int) -> Trials:
+        trials: Trials = {way.__name__: [] for way in ways}
+        for repeat in range(repeats):
+            for way in reversed(ways) if repeat % 2 else ways:
+                earlier = trials[way.__name__]
+                if earlier and "error" in earlier[-1]:
+                    continue
+                trial = self._trial(workload, way)
+                if late := trial.get("late_imports"):  # the miniature did not reach them
+                    trial = self._trial(workload, way, late)
+                earlier.append(trial)
+                outcome = trial.get("error") or f"{trial['seconds']:.3f} s"
+                print(f"{workload.name}: {way.__name__}: {outcome}", file=sys.stderr)
+        return trials
+
+    def _trial(self, workload: Workload, way: Way, preload: Sequence[str] = ()) -> dict[str, Any]:
+        if hasattr(os, "sync"):
+            os.sync()  # the last trial's writes, and their removal, are not charged to this one
+        with tempfile.TemporaryDirectory(dir=self.root) as folder:
+            output = Path(folder, "result.json")
+            command = [self.interpreters[CONTENDERS[contender(way)]], "-m", "benchmarks.trial"]
+            command += [workload.name, way.__name__, self.root, self.server, output, *preload]
+            try:
+                done = subprocess.run(
+                    command,
+                    cwd=folder,
+                    env=_environment(folder),
+                    capture_output=True,
+                    errors="replace",
+                    timeout=TIMEOUT_SECONDS,
+                )
+            except (OSError, subprocess.TimeoutExpired) as error:
+                return {"error": str(error)}
+            if done.returncode:
+                return {"error": f"exit status {done.returncode}\n{done.stderr}".strip()}
+            return json.loads(output.read_text())
+
+
+def _environment(folder: str) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("HEADRACE_", "HF_")) and not name.lower().endswith("_proxy")
+    }
+    return {
+        **inherited,
+        **QUIET,
+        "PYTHONPATH": os.pathsep.join([str(REPOSITORY / "src"), str(REPOSITORY)]),
+        "TMPDIR": folder,
+        "HEADRACE_HOME": os.path.join(folder, "headrace-cache"),
+        "HF_HOME": os.path.join(folder, "hub-cache"),
+    }

@@ -1,0 +1,48 @@
+"""Serves ``/<times>/<path>`` on loopback: a file repeated, by sendfile, so that it takes almost no CPU."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+
+@contextmanager
+def serving(root: Path) -> Iterator[str]:
+    """Serve ``root`` from a process of its own, and give the URL."""
+    command = [sys.executable, "-I", __file__]
+    with subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self) -> None:
+        _, times, *parts = self.path.split("/")
+        path = Path(*parts)
+        if not times.isdecimal() or ".." in parts or not path.is_file():
+            self.send_error(404)
+            return
+        self.send_response(200)
+        self.send_header("Content-Length", str(int(times) * path.stat().st_size))
+        self.end_headers()
+        with path.open("rb") as file:
+            for _ in range(int(times)):
+                file.seek(0)
+                self.connection.sendfile(file)
+
+    def log_message(self, *message: object) -> None:
+        pass
+
+
+if __name__ == "__main__":
+    from threading import Thread
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    Thread(target=server.serve_forever, daemon=True).start()
+    print(server.server_port, flush=True)
+    sys.stdin.read()  # ends with the parent, however that ends

@@ -1,0 +1,74 @@
+"""One timing of one way. This is what runs in each fresh process."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from importlib import import_module, metadata
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from benchmarks.inputs import Inputs
+from benchmarks.workload import Way, Workload, contender
+from benchmarks.workloads import WORKLOADS
+
+
+def time_work(workload: Workload, way: Way, inputs: Inputs, preload: list[str]) -> dict[str, Any]:
+    workload.consume(way(workload.input(inputs._replace(tiny=True))))
+    for name in preload:
+        with suppress(ImportError):  # some entries of sys.modules are only aliases
+            import_module(name)
+    argument = workload.input(inputs)
+    gc.collect()
+    gc.freeze()  # or collections would charge a contender for all the objects that its imports made
+    modules, resident = set(sys.modules), _memory_mib("VmRSS")
+    start = perf_counter()
+    notes = workload.consume(way(argument))
+    seconds = perf_counter() - start
+    return {
+        "seconds": seconds,
+        "growth_mib": None if resident is None else _memory_mib("VmHWM") - resident,
+        "late_imports": [name for name in list(sys.modules) if name not in modules],
+        "checksum": workload.checksum(notes),
+    }
+
+
+def time_import(module: str) -> dict[str, Any]:
+    """Time it in a bare interpreter, the second time, when the first has cached the bytecode."""
+    code = f"from time import perf_counter as now; start = now(); import {module}; print(now() - start)"
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.environ["TMPDIR"]}
+    for _ in range(2):
+        seconds = float(subprocess.check_output([sys.executable, "-c", code], env=environment))
+    return {"seconds": seconds, "checksum": "imported"}
+
+
+def _memory_mib(field: str) -> float | None:
+    status = Path("/proc/self/status")
+    return int(re.search(rf"{field}:\s*(\d+)", status.read_text())[1]) / 1024 if status.exists() else None
+
+
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+
+
+def main(row: str, way_name: str, root: str, server: str, output: str, *preload: str) -> None:
+    workload = WORKLOADS[row]
+    way = next(way for way in workload.ways if way.__name__ == way_name)
+    inputs = Inputs(Path(root), server, tiny=False)
+    if workload.is_import:
+        result = time_import(way(workload.input(inputs)))
+    else:
+        result = time_work(workload, way, inputs, list(preload))
+    result.update(python=sys.version.split()[0], version=_version(contender(way)))
+    Path(output).write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

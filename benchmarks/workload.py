@@ -1,0 +1,53 @@
+"""What a row of the table is made of."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from benchmarks.inputs import Inputs
+
+# One contender's way to do a workload: a function from the input to the items, named <contender>_<how>.
+# It imports what it needs itself, since each interpreter has only its own contenders.
+Way = Callable[[Any], Any]
+
+# The interpreter of each contender.
+CONTENDERS = {
+    "headrace": "own",
+    "stdlib": "own",
+    "torchdata": "torchdata",
+    "datasets": "peers",
+    "grain": "peers",
+    "pooch": "peers",
+    "spdl": "peers",
+    "webdataset": "peers",
+}
+
+
+def contender(way: Way) -> str:
+    return way.__name__.partition("_")[0]
+
+
+def in_order(notes: list[Any]) -> str:
+    return f"{len(notes)}:{zlib.crc32(repr(notes).encode()):08x}"
+
+
+def in_any_order(notes: list[Any]) -> str:
+    return in_order(sorted(notes))
+
+
+class Workload(NamedTuple):
+    name: str
+    input: Callable[[Inputs], Any]
+    ways: Sequence[Way]
+    """The first is the one that is judged."""
+    target: float
+    """The least that its speed should be, as a multiple of the fastest other way's."""
+    consume: Callable[[Iterable[Any]], list[Any]] = list
+    """Takes a note of each item. It is timed, so it must be cheap."""
+    checksum: Callable[[list[Any]], str] = in_order
+    """Sums up the notes once the clock has stopped."""
+    max_growth_mib: int | None = None
+    is_import: bool = False
+    """Each way names a module, and it is the import that is timed."""
