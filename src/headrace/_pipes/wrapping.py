@@ -66,7 +66,7 @@ class IterableWrapper(IterDataPipe[T]):
             return {"items": items}
         if not isinstance(items, (list, tuple, str, set, frozenset, dict)):
             return {}
-        if isinstance(items, (list, tuple, str)):
+        if isinstance(items, (list, tuple, str)) and len(items) > 1:  # one item is often a root folder
             return {"length": len(items), "digest": f"{derive(*map(_outline, items)):016x}"}
         return {"length": len(items)}
 
