@@ -1,0 +1,68 @@
+"""Names for temporary files and folders that say whose they are, so that a killed writer's can be removed.
+
+A name is ``.headrace-tmp1-<machine>-<process id>-<random>``.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from contextlib import suppress
+from functools import cache
+from zlib import crc32
+
+_NAME = re.compile(r"\.headrace-tmp1-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]+")
+_STALE_SECONDS = 24 * 3600  # for writers on other machines, whose life cannot be checked
+_next_sweep: dict[str, float] = {}
+
+
+def temporary_path(folder: str) -> str:
+    return os.path.join(folder, f".headrace-tmp1-{_machine()}-{os.getpid()}-{os.urandom(6).hex()}")
+
+
+@cache
+def _machine() -> str:
+    """Tell apart the places in which a process id means one thing."""
+    place = os.uname().nodename if hasattr(os, "uname") else ""
+    with suppress(OSError):
+        place += os.readlink("/proc/self/ns/pid")
+    return f"{crc32(os.fsencode(place)):08x}"
+
+
+def sweep(folder: str) -> None:
+    """Remove what dead writers left in ``folder``. However often it is called, it takes 1% of the time."""
+    began = time.monotonic()
+    if began < _next_sweep.get(folder, 0):
+        return
+    cost = time.thread_time()
+    with suppress(OSError):
+        for name in os.listdir(folder or "."):
+            if (owner := _NAME.fullmatch(name)) and _is_dead(path := os.path.join(folder, name), owner):
+                remove(path)
+    if len(_next_sweep) > 1000:
+        _next_sweep.clear()
+    _next_sweep[folder] = began + 100 * (time.thread_time() - cost)
+
+
+def _is_dead(path: str, owner: re.Match[str]) -> bool:
+    with suppress(OSError):
+        if owner[1] != _machine() or os.name != "posix":
+            return time.time() - os.lstat(path).st_mtime > _STALE_SECONDS
+        try:
+            os.kill(int(owner[2]), 0)  # signal 0 only asks whether the process exists
+        except ProcessLookupError:
+            return True
+    return False
+
+
+def remove(path: str) -> None:
+    """Remove a file or a folder, if it is there and can be removed."""
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        import shutil
+
+        shutil.rmtree(path, ignore_errors=True)
