@@ -10,6 +10,7 @@ from headrace._core.errors import ArgumentError
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._io.local import FileSource, open_local
+from headrace._io.network import Network, is_http
 from headrace._io.patterns import expand_braces, is_url, local_files
 from headrace._io.source import Source
 from headrace._io.stream import Stream
@@ -35,7 +36,11 @@ class Files(IterDataPipe[tuple[str, Stream]]):
     def __init__(self, patterns: list[str]) -> None:
         if not patterns:
             raise ArgumentError("files() needs at least one path, pattern or URL, but got none.")
+        for pattern in patterns:
+            if is_url(pattern) and not is_http(pattern):
+                raise ArgumentError(f"Cannot read {pattern}: only paths and http(s) URLs are supported.")
         self.patterns = patterns
+        self._network = Network.from_environment()
 
     def _run(self, cursor: Cursor) -> Iterator[tuple[str, Stream]]:
         for name in read_each(cursor, [self.patterns], self._begin):
@@ -50,6 +55,11 @@ class Files(IterDataPipe[tuple[str, Stream]]):
         ]
 
     def _source(self, name: str) -> Source:
+        if is_http(name):
+            from headrace._io.drive import DriveFile
+            from headrace._io.http import HttpSource
+
+            return HttpSource(DriveFile(name, self._network))
         # Pipes and devices cannot be read by offset, and a missing file should fail here.
         return FileSource(name) if os.path.isfile(name) else open_local(name)
 

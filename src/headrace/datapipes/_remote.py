@@ -1,1 +1,5 @@
 """Exports of the remote pipes."""
+
+from headrace._pipes.remote import GDriveReader, HttpReader, OnlineReader
+
+__all__ = ["GDriveReader", "HttpReader", "OnlineReader"]

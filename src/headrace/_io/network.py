@@ -1,0 +1,72 @@
+"""What a pipe knows of URLs and the network when it is built, without the cost of importing requests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from headrace._core import settings
+
+_DRIVE_HOSTS = ("drive.google.com", "docs.google.com", "drive.usercontent.google.com")
+_LONGEST_NAME = 180  # bytes: file systems allow 255, and the store adds to names
+
+
+class Network(NamedTuple):
+    """How to make requests.
+
+    Attributes:
+        timeout: Seconds of silence after which a try has failed, as ``requests`` takes them.
+        retries: How many more tries follow one that brought nothing new.
+        options: Keywords of ``requests.get``.
+    """
+
+    offline: bool
+    timeout: Any
+    retries: int
+    limits: settings.Limits
+    options: Mapping[str, Any]
+
+    @classmethod
+    def from_environment(cls) -> Network:
+        timeout = settings._number("HEADRACE_TIMEOUT", 30) or None
+        retries = settings._number("HEADRACE_RETRIES", 5)
+        return cls(settings.offline(), timeout, retries, settings.Limits.from_environment(), {})
+
+
+def is_http(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
+def host_of(url: str) -> str | None:
+    from urllib.parse import urlsplit
+
+    try:
+        return urlsplit(url).hostname
+    except ValueError:  # the request will say what is wrong with it
+        return None
+
+
+def is_drive(url: str) -> bool:
+    return host_of(url) in _DRIVE_HOSTS
+
+
+def drive_id(url: str) -> str | None:
+    found = re.search(r"(?:/d/|[?&]id=)([\w-]+)", url)
+    return found and found[1]
+
+
+def name_in(url: str) -> str:
+    """Return the last part of the URL's path as a file name, or "" if it has none."""
+    from urllib.parse import unquote
+
+    path = re.split(r"[?#]", url)[0].partition("://")[2].partition("/")[2]
+    return safe_name(unquote(path.rstrip("/").rpartition("/")[2]))
+
+
+def safe_name(name: str) -> str:
+    """Return a name that stays inside its folder on any system and is not hidden, or ""."""
+    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", re.split(r"[/\\]", name)[-1]).strip(". ")
+    if re.match(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", name, re.IGNORECASE):  # devices on Windows
+        name = f"_{name}"
+    return name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore").lstrip(". ")
