@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -13,12 +12,13 @@ from headrace._core.lengths import given_length
 from headrace._core.pipe import IterDataPipe, functional_datapipe
 from headrace._io.local import open_local
 from headrace._io.stream import Stream
-from headrace._io.wrapper import StreamWrapper
 
 
 @functional_datapipe("open_files")
 class FileOpener(IterDataPipe[tuple[str, Any]]):
     """Yields ``(path, stream)`` for each path. ``mode`` is "r", "t" or "rt" for text, "b" or "rb" for bytes.
+
+    Text is UTF-8 on every platform, unless ``encoding`` or a BOM says otherwise.
 
     >>> _ = Path("a.txt").write_text("hello")
     >>> [(path, stream.read()) for path, stream in IterableWrapper(["a.txt"]).open_files("b")]
@@ -38,13 +38,13 @@ class FileOpener(IterDataPipe[tuple[str, Any]]):
         self.length = length
 
     def _run(self, cursor: Cursor) -> Iterator[tuple[str, Any]]:
+        from headrace._io.text_stream import TextStream
+
         for item in cursor.through(self.datapipe):
             try:
                 path = os.fspath(item)
-                stream: Any = Stream(open_local(path))
-                if "b" not in self.mode:
-                    stream = StreamWrapper(io.TextIOWrapper(stream, self.encoding or "utf-8-sig"))
-                yield path, stream
+                stream = Stream(open_local(path))
+                yield path, stream if "b" in self.mode else TextStream(stream, self.encoding)
             except Exception as error:
                 cursor.failed(error)
 

@@ -1,0 +1,169 @@
+"""What a file's first bytes say about its text, and what to tell the user when it does not decode."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from headrace._core.errors import HeadraceError, redact, warn
+
+HEAD_BYTES = 512
+
+_BOMS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16's, with which it begins
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+
+_DECOMPRESS = "Put .decompress() before this step, and open the file in binary mode."
+_UNPACK = "Put .load_from_archive() before this step, and open the file in binary mode."
+_LEAVE_OUT = "Leave it out with a mask or a filter, or read it as bytes with .read_from_stream()."
+_BINARY_KINDS = (
+    (rb"\x1f\x8b\x08", "compressed with gzip", _DECOMPRESS),
+    (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "compressed with bzip2", _DECOMPRESS),
+    (rb"\xfd7zXZ\x00", "compressed with xz", _DECOMPRESS),
+    (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _DECOMPRESS),
+    (rb"\x04\x22\x4d\x18", "compressed with lz4", _DECOMPRESS),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", f"{_UNPACK} If it is a spreadsheet, export it as CSV."),
+    (rb"Rar!\x1a\x07", "a rar archive", _UNPACK),
+    (rb"(?s:.{257})ustar(\x00|  \x00)", "a tar archive", _UNPACK),
+    (rb"PAR1\x15", "a Parquet file", "Use a Parquet reader."),
+    (rb"\xd0\xcf\x11\xe0\xa1\xb1", "an Office document", "Export it as CSV."),
+    (rb"\x89PNG\r\n|\xff\xd8\xff", "an image", _LEAVE_OUT),
+    (rb"\x00\x05\x16\x07", "a macOS ._ companion", _LEAVE_OUT),
+)
+_ANY_BINARY_KIND = re.compile(b"|".join(kind[0] for kind in _BINARY_KINDS))
+_ASCII_IN_UTF16 = re.compile(rb"([\t-~]\x00){4}|(\x00[\t-~]){4}")
+
+_ADVICE = 'Pass the file\'s real encoding to the step that opens or decodes it, such as encoding="latin-1".'
+
+
+class DecodeError(HeadraceError, UnicodeDecodeError):
+    """A file is not text, or not in the encoding that was declared."""
+
+    def __init__(self, message: str, encoding: str = "utf-8", undecodable: bytes = b"") -> None:
+        UnicodeDecodeError.__init__(self, encoding, undecodable, 0, len(undecodable), redact(message))
+
+    def __str__(self) -> str:
+        return self.reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.reason, self.encoding, self.object), vars(self)
+
+
+def undecodable(place: str, encoding: str, error: UnicodeDecodeError) -> DecodeError:
+    message = f"{place} cannot be decoded: it has bytes that are not valid {encoding}. {_ADVICE}"
+    return DecodeError(message, encoding, error.object[error.start : error.end])
+
+
+def choose_encoding(head: bytes, declared: str) -> tuple[str, int]:
+    """Return the encoding and the length of the BOM. A BOM overrules what was declared, as on the web."""
+    declared = codecs.lookup(declared).name
+    for bom, encoding in _BOMS:
+        if head.startswith(bom) and not (encoding == "utf-32-le" and declared.startswith("utf-16")):
+            return encoding, len(bom)
+    return _WITHOUT_BOM.get(declared, declared), 0
+
+
+def why_not_text(name: str, head: bytes, encoding: str | None) -> str | None:
+    """Say what is wrong with reading these bytes as lines, in ``encoding`` or undecoded, if anything."""
+    if _ANY_BINARY_KIND.match(head):
+        kind, advice = next(kind[1:] for kind in _BINARY_KINDS if re.match(kind[0], head))
+        return f"{name} is not text: it is {kind}. {advice}"
+    if b"\0" not in (head := head[:HEAD_BYTES]):
+        return None
+    if encoding is None:
+        found = choose_encoding(head, "utf-8")[0]
+        return None if found == "utf-8" else f"{name} is {found} text. Pass decode=True to read its lines."
+    if encoding.startswith(("utf-16", "utf-32")):
+        return None
+    if _ASCII_IN_UTF16.match(head):
+        likely = "utf-16-le" if head[0] else "utf-16-be"
+        return f'{name} is not {encoding}: it looks like UTF-16 with no BOM. Pass encoding="{likely}".'
+    if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > max(16, len(head) // 16):
+        return (
+            f"{name} is not text: it begins with binary data. If it is compressed, put .decompress() "
+            f"before this step; if it is UTF-16 or UTF-32, pass encoding=. Otherwise: {_LEAVE_OUT}"
+        )
+    return None
+
+
+@cache
+def cuts_like_ascii(encoding: str) -> bool:
+    """Say whether text can be cut at the bytes of LF and CR, and each part decoded alone."""
+    if encoding in ("utf-8", "ascii", "iso8859-1"):
+        return True
+    try:
+        table = import_module(f"encodings.{encoding.replace('-', '_')}").decoding_table
+    except (ImportError, AttributeError):
+        return False
+    return bool(table[:128] == bytes(range(128)).decode())
+
+
+class Decoder:
+    """Decodes the lines of one file. Bytes that ``errors="ignore"`` drops cause one warning."""
+
+    def __init__(self, name: str, encoding: str, errors: str) -> None:
+        self.name, self.encoding = name, encoding
+        self.codec = encoding  # what the lines are in, which is not the file's encoding after via_utf8
+        self._errors = errors
+        self._watching = errors in ("strict", "ignore")
+
+    def first_fault(self, data: bytes) -> int | None:
+        """Return the index of the first byte that ``decode`` would raise for or warn of."""
+        if self._watching and not data.isascii():
+            try:
+                data.decode(self.codec)
+            except UnicodeDecodeError as error:
+                return error.start
+        return None
+
+    def decode(self, data: bytes, line: int | None = None) -> str:
+        try:
+            return data.decode(self.codec, "strict" if self._watching else self._errors)
+        except UnicodeDecodeError as error:
+            place = self.name if line is None else f"{self.name}, line {line},"
+            if self._errors != "ignore":
+                raise undecodable(place, self.encoding, error) from None
+        warn(f"{place} has bytes that are not valid {self.encoding}, and they are being dropped. {_ADVICE}")
+        self._watching = False
+        return data.decode(self.codec, "ignore")
+
+    def via_utf8(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Return the file's bytes as UTF-8, and from now on decode that.
+
+        What does not decode comes out as bytes that are not UTF-8, to be found later with its line number.
+        """
+        decoder = codecs.getincrementaldecoder(self.codec)(
+            "headrace.mark" if self._watching else self._errors
+        )
+        self.codec, self._errors = "utf-8", self._errors if self._watching else "surrogatepass"
+        return from_text(self.name, _decoded(decoder, pieces))
+
+
+def _decoded(decoder: codecs.IncrementalDecoder, pieces: Iterable[bytes]) -> Iterator[str]:
+    yield from map(decoder.decode, pieces)
+    yield decoder.decode(b"", True)
+
+
+def from_text(name: str, pieces: Iterable[str]) -> Iterator[bytes]:
+    """Encode text that is being decoded elsewhere as UTF-8, without its BOM."""
+    try:
+        for index, piece in enumerate(filter(None, pieces)):
+            yield (piece if index else piece.removeprefix("\ufeff")).encode("utf-8", "surrogatepass")
+    except UnicodeDecodeError as error:
+        raise undecodable(name, error.encoding, error) from None
+
+
+def _mark(error: Any) -> tuple[str, int]:
+    return "\udcff", error.end
+
+
+codecs.register_error("headrace.mark", _mark)
