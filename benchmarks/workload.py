@@ -18,7 +18,6 @@ CONTENDERS = {
     "stdlib": "own",
     "torchdata": "torchdata",
     "datasets": "peers",
-    "grain": "peers",
     "pooch": "peers",
     "spdl": "peers",
     "webdataset": "peers",

@@ -1,6 +1,7 @@
 """Every member of an archive, as ``(name, bytes)``."""
 
 import gzip
+import io
 import tarfile
 import zipfile
 
@@ -84,8 +85,6 @@ def spdl_stream(path):
 
 
 def spdl_buffered(path):
-    import io
-
     return _spdl(io.BufferedReader(gzip.open(path) if path.endswith(".gz") else io.FileIO(path), BUFFER))
 
 

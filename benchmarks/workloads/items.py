@@ -47,20 +47,12 @@ def webdataset_pipeline(count):
     )
 
 
-def grain_dataset(count):
-    import grain
-
-    numbers = grain.MapDataset.range(count).map(increment).filter(is_kept).map(double)
-    numbers = numbers.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
-    shuffled = grain.experimental.WindowShuffleIterDataset(numbers, window_size=BUFFER, seed=0)
-    return shuffled.batch(BATCH, batch_fn=list)
-
-
+# Grain is no contender here: with its threads off, it is still slower than TorchData.
 ROWS = [
     Workload(
         "ints",
         lambda inputs: inputs.count(1_000_000),
-        [headrace_loader, torchdata_pipes, webdataset_pipeline, grain_dataset],
+        [headrace_loader, torchdata_pipes, webdataset_pipeline],
         target=1.7,
         consume=lambda batches: list(map(sum, batches)),
         checksum=lambda sums: f"{len(sums)}:{sum(sums)}",

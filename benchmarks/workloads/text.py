@@ -2,12 +2,14 @@
 
 import csv
 import gzip
+import io
 import json
 from itertools import chain
 
 from benchmarks.workload import Workload
 
 ARROW_BATCH = 10_000
+BUFFER = 1 << 20
 
 
 def headrace_lines(path):
@@ -52,6 +54,12 @@ def stdlib_gzip(path):
             yield line.rstrip("\n")
 
 
+def stdlib_gzip_buffered(path):
+    with io.BufferedReader(gzip.open(path), BUFFER) as file:
+        for line in file:
+            yield line.decode().rstrip("\n")
+
+
 def stdlib_gzip_in_memory(path):
     with open(path, "rb") as file:
         return gzip.decompress(file.read()).decode().splitlines()
@@ -71,7 +79,7 @@ def stdlib_csv(path):
 
 
 def _arrow_tables(builder, path, **options):
-    """Stream in Arrow batches, which is several times faster than iterating over the dataset."""
+    """Stream in Arrow batches, so that the dataset does no work for each row."""
     from datasets import load_dataset
 
     dataset = load_dataset(builder, data_files=path, split="train", streaming=True, **options)
@@ -99,7 +107,14 @@ ROWS = [
     Workload(
         "lines.txt.gz",
         lambda inputs: inputs.file("lines.txt.gz"),
-        [headrace_lines, torchdata_lines, stdlib_gzip, stdlib_gzip_in_memory, datasets_lines],
+        [
+            headrace_lines,
+            torchdata_lines,
+            stdlib_gzip,
+            stdlib_gzip_buffered,
+            stdlib_gzip_in_memory,
+            datasets_lines,
+        ],
         target=2.4,
         consume=lambda lines: list(map(len, lines)),
     ),
