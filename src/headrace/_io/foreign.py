@@ -14,6 +14,8 @@ from headrace._io.source import BLOCK, BytesSource, SequentialSource, Source, sa
 
 def foreign_source(name: str, file: Any, *, owned: bool = False, one_way: bool = False) -> Source:
     """Wrap a binary file object. Releasing the source closes it; so does dropping it, if ``owned``."""
+    if isinstance(getattr(file, "file_obj", file), io.TextIOBase):
+        raise _text_mode(name)
     if not one_way and is_seekable(file):
         return _SeekableFile(name, file)
     return _OneWayFile(name, file, owned)
@@ -29,8 +31,12 @@ def is_seekable(file: Any) -> bool:
 def _read(name: str, file: Any, size: int) -> bytes:
     data = file.read(size)
     if isinstance(data, str):
-        raise ArgumentTypeError(f"{name} is open in text mode, but bytes are needed. Open it with mode='b'.")
+        raise _text_mode(name)
     return bytes(data)
+
+
+def _text_mode(name: str) -> ArgumentTypeError:
+    return ArgumentTypeError(f"{name} is open in text mode, but bytes are needed. Open it with mode='b'.")
 
 
 def _close(file: Any) -> None:
@@ -39,6 +45,8 @@ def _close(file: Any) -> None:
 
 
 class _SeekableFile(Source):
+    holds_bytes = True
+
     def __init__(self, name: str, file: Any) -> None:
         self.name, self._file = name, file
         self._lock = allocate_lock()
@@ -79,6 +87,7 @@ class _SeekableFile(Source):
 
 class _OneWayFile(SequentialSource):
     rewindable = False
+    holds_bytes = True
 
     def __init__(self, name: str, file: Any, owned: bool) -> None:
         super().__init__(name)

@@ -26,6 +26,7 @@ class Source:
         parent: The source that this one is a part or a decoding of.
         random_access: Reading at any offset is cheap. If not, read forwards and once.
         rewindable: Reading at an earlier offset is possible, if perhaps slow.
+        holds_bytes: It pickles as its content, or not at all, rather than as a description.
     """
 
     __slots__ = ("__weakref__", "name")
@@ -33,6 +34,7 @@ class Source:
     parent: Source | None = None
     random_access = True
     rewindable = True
+    holds_bytes = False
 
     def read_at(self, offset: int, size: int) -> bytes:
         """Return 1 to ``size`` bytes, or ``b""`` at the true end. A source that is cut short raises."""
@@ -77,6 +79,11 @@ class Source:
             yield block
 
 
+def is_described(source: Source | None) -> bool:
+    """Say whether ``source`` pickles as a description. If not, a part of it had better pickle as bytes."""
+    return source is None or (not source.holds_bytes and is_described(source.parent))
+
+
 def sampled_stamp(source: Source, size: int) -> str:
     """Return a stamp for a source with random access: its size and a CRC of 64 KiB spread over it."""
     from zlib import crc32
@@ -94,6 +101,7 @@ class BytesSource(Source):
     """Bytes in memory."""
 
     __slots__ = ("data",)
+    holds_bytes = True
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name, self.data = name, data

@@ -16,6 +16,7 @@ from typing import Any
 
 from headrace._core.errors import HeadraceError
 from headrace._core.settings import Limits
+from headrace._io.layers import Layer
 from headrace._io.source import BLOCK, BytesSource, Source, sampled_stamp
 
 _LARGEST_IN_MEMORY = 8 << 20
@@ -38,6 +39,20 @@ def spool(name: str, blocks: Iterable[bytes], limits: Limits) -> Source:
         if _shared.reserve(size, limits.spool_memory_bytes):
             return _InMemory(name, b"".join(first))
     return _OnDisk(name, [_store(name, piece) for piece in _even(chain(first, rest))])
+
+
+def spool_bytes(name: str, data: bytes, limits: Limits) -> Source:
+    """Like ``spool``, for a small piece that is in memory already."""
+    if _shared.reserve(len(data), limits.spool_memory_bytes):
+        return _InMemory(name, data)
+    return spool(name, [data], limits)
+
+
+def with_random_access(source: Source, limits: Limits) -> Source:
+    """Return ``source``, or a copy of it if it is one-way or remote."""
+    if source.random_access:
+        return source
+    return Copy(spool(source.name, source.blocks(), limits), source)
 
 
 def _even(blocks: Iterable[bytes]) -> Iterator[bytes]:
@@ -165,6 +180,7 @@ class _InMemory(BytesSource):
 
 class _OnDisk(Source):
     __slots__ = ("_size", "_slots")
+    holds_bytes = True
 
     def __init__(self, name: str, slots: list[_Slot]) -> None:
         self.name, self._slots, self._size = name, slots, sum(slot.length for slot in slots)
@@ -180,6 +196,35 @@ class _OnDisk(Source):
 
     def stamp(self) -> str:
         return sampled_stamp(self, self._size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BytesSource, (self.name, self.read_rest(0))
+
+
+class Copy(Source):
+    """A spooled copy that remembers where it came from, for its stamp and for the limits on layers."""
+
+    __slots__ = ("_copy", "layer", "parent")
+    parent: Source
+    holds_bytes = True
+
+    def __init__(self, copy: Source, parent: Source, layer: Layer | None = None) -> None:
+        self.name = copy.name
+        self._copy = copy
+        self.parent = parent
+        self.layer = layer
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        return self._copy.read_at(offset, size)
+
+    def read_rest(self, offset: int) -> bytes:
+        return self._copy.read_rest(offset)
+
+    def size(self) -> int | None:
+        return self._copy.size()
+
+    def stamp(self) -> str | None:
+        return self.parent.stamp() or self._copy.stamp()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BytesSource, (self.name, self.read_rest(0))

@@ -1,0 +1,102 @@
+"""Which members of an archive are wanted, under which names, and in what form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from headrace._core.errors import warn
+from headrace._io.patterns import matcher
+
+# A position from which reading can begin again, and the (path, stream or bytes) pairs that follow it.
+Blocks: TypeAlias = Iterator[tuple[int, list[tuple[str, Any]]]]
+
+_MOST_HOPS = 40
+_MOST_NAMED = 10
+
+
+class Selection:
+    """What to take from the archive at ``path``.
+
+    Attributes:
+        prefix: What goes before a member's name to make its path.
+        as_bytes: Every member will be read whole, so ``bytes`` may stand in for its stream.
+    """
+
+    def __init__(
+        self, path: str, masks: str | Iterable[str] = "", *, companions: bool = False, as_bytes: bool = False
+    ) -> None:
+        self.prefix = os.path.normpath(os.path.join(path, "_"))[:-1]
+        self.as_bytes = as_bytes
+        self._matches, self._companions = matcher(masks), companions
+        self._archive = path
+        self._lost_links: list[str] = []
+        self._lost_count = 0
+
+    def path(self, name: str) -> str | None:
+        """Return the path of the member that the archive calls ``name``, or None if it is not wanted."""
+        name = safe_name(name)
+        if self._matches is not None and not self._matches(name):
+            return None
+        if not self._companions and "._" in name and name.rpartition("/")[2].startswith("._"):
+            return None
+        return self.prefix + name.replace("/", os.sep)
+
+    def paths(self, names: list[str]) -> list[Any]:
+        """Return ``path(name)`` for each name, faster."""
+        joined = f"/{'/'.join(names)}/"
+        if self._matches is None and os.sep == "/" and "//" not in joined:
+            prefix = self.prefix
+            if "/." not in joined:
+                return [prefix + name for name in names]
+            if joined.count("/.") == len(names) and all(name[:2] == "./" for name in names):
+                return [prefix + name[2:] for name in names]
+        return [self.path(name) for name in names]
+
+    def lose_link(self, name: str, target: str) -> None:
+        self._lost_count += 1
+        if self._lost_count <= _MOST_NAMED:
+            self._lost_links.append(f"{name} -> {target}")
+
+    def warn_of_lost_links(self) -> None:
+        if self._lost_count:
+            more = self._lost_count - len(self._lost_links)
+            warn(
+                f"{self._archive}: skipped links that lead to no file in the archive, or to one that has "
+                f"gone by in a stream that can be read only once: {', '.join(self._lost_links)}"
+                f"{f' and {more:,} more' if more else ''}. To include them, pack the files themselves."
+            )
+
+
+def safe_name(name: str) -> str:
+    """Return ``name`` normalised, and made relative so that it cannot lead out of a folder."""
+    if os.sep != "/":
+        name = name.replace(os.sep, "/").replace(":", "_")
+    padded = f"/{name}/"
+    if "/." not in padded and "//" not in padded:
+        return name
+    parts: list[str] = []
+    for part in name.split("/"):
+        if part == "..":
+            del parts[-1:]
+        elif part not in ("", "."):
+            parts.append(part)
+    return "/".join(parts) or "_"
+
+
+def link_target(name: str, target: str) -> str | None:
+    """Return the name that the symbolic link ``name`` leads to, or None if that is outside the archive."""
+    import posixpath
+
+    joined = posixpath.normpath(posixpath.join(posixpath.dirname(safe_name(name)), target))
+    return None if joined.partition("/")[0] in ("", "..") else joined
+
+
+def follow_links(entry: Any, step: Callable[[Any], Any]) -> Any:
+    """Apply ``step`` until it returns its argument, a file. None if a link dangles or goes in a circle."""
+    for _ in range(_MOST_HOPS):
+        if entry is None or (following := step(entry)) is entry:
+            return entry
+        entry = following
+    return None

@@ -1,0 +1,225 @@
+"""The members of a tar, a window's worth at a time. A position is the offset of a member's headers."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from struct import Struct
+from typing import Any, NamedTuple
+from zlib import adler32
+
+from headrace._core.settings import Limits
+from headrace._io.layers import Layer
+from headrace._io.members import COPIED_AT_ONCE, Member, PassingMember, SparseMember
+from headrace._io.selection import Blocks, Selection, follow_links, link_target, safe_name
+from headrace._io.source import Source
+from headrace._io.spool import Copy, spool, spool_bytes
+from headrace._io.stream import Stream
+from headrace._io.tar_headers import FILE, HARD_LINK, OTHER, Entry, Headers, is_header
+
+_SMALLEST_WINDOW, _LARGEST_WINDOW = 4 << 10, 256 << 10
+_LARGE_MEMBER = 32 << 10  # cheaper to read by itself than to copy out of a window
+# The name, the size and its last byte, the checksum with the type, the first byte of the name's prefix.
+_FIELDS = Struct("100s24x11sB12x9s188xB").unpack_from
+
+
+class _Batch(NamedTuple):
+    """Regular files that lie within ``window``, the bytes from ``base`` on. Spans are relative to it."""
+
+    offset: int
+    names: list[str]
+    spans: list[tuple[int, int]]
+    window: bytes
+    base: int
+
+
+def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entry]:
+    """Yield the members from ``offset`` on. The data of an ``Entry`` has not been read yet."""
+    headers, size = Headers(source, limits), _SMALLEST_WINDOW
+    sums: dict[bytes, int] = {}
+    while True:
+        if offset - headers.base >= len(headers.window):
+            headers.window, headers.base = source.read_at(offset, size), offset
+        batch = _Batch(offset, [], [], headers.window, headers.base)
+        try:
+            entry, offset = _fill(batch, headers, sums)
+        except Exception:
+            yield batch  # the members before a fault are sound
+            raise
+        if batch.names:
+            yield batch
+        if entry is None:
+            return
+        if entry.kind != OTHER:
+            yield entry
+        size = _SMALLEST_WINDOW if entry.size >= _LARGE_MEMBER else min(4 * size, _LARGEST_WINDOW)
+
+
+def _fill(batch: _Batch, headers: Headers, sums: dict[bytes, int]) -> tuple[Entry | None, int]:
+    """Add to ``batch`` all that fits. Return the entry that does not, and the offset after it.
+
+    ``sums`` maps the checksum and type fields of regular files to what their headers must add up to.
+    """
+    offset, names, spans, window, base = batch
+    at, length = offset - base, len(window)
+    while True:
+        while (start := at + 512) <= length:  # the common header, with no calls to Python functions
+            header = window[at:start]
+            name, digits, last, check, prefix = _FIELDS(header)
+            if sums.get(check) != (total := adler32(header) & 0xFFFF):
+                if check[8] not in b"0\0" or not is_header(header):
+                    break
+                sums[check] = total
+            if prefix or last > 32 or not digits.isdigit():
+                break
+            try:
+                stop = start + int(digits, 8)
+                name = name.partition(b"\0")[0].decode()
+            except ValueError:
+                break
+            if stop > length or stop == start:  # old tars mark a folder only by its name
+                break
+            names.append(name)
+            spans.append((start, stop))
+            at = stop + (start - stop) % 512
+        entry = headers.entry_at(base + at)
+        if entry is None:
+            return None, 0
+        offset = entry.start + entry.size + -entry.size % 512
+        at, stop = offset - base, entry.start + entry.size - base
+        if stop > length or entry.sparse or entry.kind not in (FILE, OTHER) or headers.window is not window:
+            return entry, offset
+        if entry.kind == FILE:
+            names.append(entry.name)
+            spans.append((entry.start - base, stop))
+
+
+def tar_blocks(source: Source, selection: Selection, position: int | None, limits: Limits) -> Blocks:
+    """Yield the files of an uncompressed tar, links to them included."""
+    archive = _Archive(source, selection, limits)
+    for found in _walk(source, position or 0, limits):
+        archive.layer.reached(found.offset)
+        records = archive.of_batch(found) if isinstance(found, _Batch) else archive.of_entry(found)
+        yield found.offset, records
+        records.clear()  # so that only the consumer can keep a member alive
+        archive.move_on()
+    selection.warn_of_lost_links()
+
+
+class _Archive:
+    """Makes the records of one pass over a tar."""
+
+    def __init__(self, source: Source, selection: Selection, limits: Limits) -> None:
+        self.source, self.selection, self.limits = source, selection, limits
+        self.layer = Layer(source, limits)
+        self._passing: weakref.ref[PassingMember] | None = None
+        self._links: _Links | None = None
+        self._holes = 0
+
+    def of_batch(self, batch: _Batch) -> list[tuple[str, Any]]:
+        source, layer, window, base = self.source, self.layer, batch.window, batch.base
+        wanted = zip(self.selection.paths(batch.names), batch.spans, strict=True)
+        if self.selection.as_bytes:
+            return [(path, window[start:stop]) for path, (start, stop) in wanted if path]
+        if source.random_access:
+            return [
+                (path, Stream(Member(path, source, layer, base + start, stop - start)))
+                for path, (start, stop) in wanted
+                if path
+            ]
+        return [
+            (path, Stream(Copy(spool_bytes(path, window[start:stop], self.limits), source, layer)))
+            for path, (start, stop) in wanted
+            if path
+        ]
+
+    def of_entry(self, entry: Entry) -> list[tuple[str, Any]]:
+        if (path := self.selection.path(entry.name)) is None:
+            return []
+        if entry.kind == FILE:
+            member = Member(path, self.source, self.layer, entry.start, entry.size)
+            if self.selection.as_bytes and not entry.sparse:
+                return [(path, member.read_rest(0))]
+            return [(path, self._stream(entry, self._lasting(member)))]
+        if self.source.rewindable and _leads_to(entry):
+            self._links = self._links or _Links(self.source, self.layer, self.selection)
+            if found := self._links.open(entry, path):
+                return [(path, self._stream(*found))]
+        self.selection.lose_link(entry.name, entry.target)
+        return []
+
+    def _stream(self, entry: Entry, stored: Source) -> Stream:
+        if entry.sparse is None:
+            return Stream(stored)
+        extents, length = entry.sparse
+        self._holes += length - entry.size
+        self.layer.check(stored.name, entry.size + 512, length)
+        self.layer.expanded(entry.start + entry.size, entry.start + entry.size + self._holes)
+        return Stream(SparseMember(stored, extents, length))
+
+    def _lasting(self, member: Member) -> Source:
+        if self.source.random_access:
+            return member
+        if member.length <= COPIED_AT_ONCE:
+            return Copy(spool(member.name, member.blocks(), self.limits), self.source, self.layer)
+        passing = PassingMember(member)
+        self._passing = weakref.ref(passing)
+        return passing
+
+    def move_on(self) -> None:
+        if self._passing is not None and (member := self._passing()) is not None:
+            member.settle()
+        self._passing = None
+
+
+def _leads_to(link: Entry) -> str | None:
+    return safe_name(link.target) if link.kind == HARD_LINK else link_target(link.name, link.target)
+
+
+class _Links:
+    """Where links lead. Made at the first link, so that other archives need keep no headers.
+
+    That takes one more pass. A one-way archive takes another, to copy the files that are linked to.
+    """
+
+    def __init__(self, source: Source, layer: Layer, selection: Selection) -> None:
+        self._source, self._layer = source, layer
+        self._named: dict[str, list[Entry]] = {}
+        links = []
+        for entry in _entries(source, layer.limits):
+            self._named.setdefault(safe_name(entry.name), []).append(entry)
+            if entry.kind != FILE and selection.path(entry.name):
+                links.append(entry)
+        self._files = {link.start: file for link in links if (file := follow_links(link, self._step))}
+        self._named.clear()
+        self._copies: dict[int, Source] = {}
+        if not source.random_access:
+            for start, size in sorted({(file.start, file.size) for file in self._files.values()}):
+                blocks = Member(source.name, source, layer, start, size).blocks()
+                self._copies[start] = spool(source.name, blocks, layer.limits)
+
+    def _step(self, entry: Entry) -> Entry | None:
+        if entry.kind == FILE:
+            return entry
+        found = self._named.get(_leads_to(entry) or "", [])
+        if entry.kind == HARD_LINK:  # a name may be used again later, for another file
+            found = [each for each in found if each.start < entry.start] or found
+        return found[-1] if found else None
+
+    def open(self, link: Entry, path: str) -> tuple[Entry, Source] | None:
+        if (file := self._files.get(link.start)) is None:
+            return None
+        if self._source.random_access:
+            return file, Member(path, self._source, self._layer, file.start, file.size)
+        member = Copy(self._copies[file.start], self._source, self._layer)
+        member.name = path
+        return file, member
+
+
+def _entries(source: Source, limits: Limits) -> Iterator[Entry]:
+    for found in _walk(source, 0, limits):
+        if isinstance(found, Entry):
+            yield found
+        else:
+            for name, (start, stop) in zip(found.names, found.spans, strict=True):
+                yield Entry(found.offset, FILE, name, found.base + start, stop - start)

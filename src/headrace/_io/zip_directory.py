@@ -1,0 +1,131 @@
+"""The central directory of a zip, with zip64 and data before the archive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from struct import Struct, unpack_from
+from typing import NamedTuple
+from zlib import crc32
+
+from headrace._core.errors import ReadError
+from headrace._io.layers import damaged
+from headrace._io.source import Source
+
+_END, _END_64, _LOCATOR = b"PK\5\6", b"PK\6\6", b"PK\6\7"
+_ENTRY = Struct("<4sxB2xHH4xIIIHHH4xII").unpack_from
+_IN_ZIP64 = 0xFFFFFFFF
+_WINDOW = 256 << 10  # more than the largest entry
+_UTF8_FLAG, _UNIX = 0x800, 3
+
+
+class Entry(NamedTuple):
+    """A member. ``offset`` is that of its local header, which repeats ``raw_name``."""
+
+    name: str
+    raw_name: bytes
+    offset: int
+    method: int
+    flags: int
+    crc: int
+    stored: int
+    size: int
+    is_link: bool
+
+
+def broken(source: Source, problem: str) -> ReadError:
+    return damaged("zip", f"{source.name} {problem}. Check what the file holds, and fetch it again.")
+
+
+def find_end(source: Source) -> int | None:
+    """Return the offset of the record that ends a zip, which only a comment may follow."""
+    start = max(0, (source.size() or 0) - 22 - 0xFFFF)
+    tail = source.read_rest(start)
+    at, padded = len(tail) - 18, None
+    while at > 0 and (at := tail.rfind(_END, 0, at)) >= 0:
+        end = at + 22 + unpack_from("<H", tail, at + 20)[0]
+        if end == len(tail):
+            return start + at
+        if end < len(tail) and padded is None:
+            padded = start + at
+    return padded
+
+
+class Directory:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        if (end := find_end(source)) is None:
+            raise broken(source, "is truncated, or is not a zip file: it has no directory at its end")
+        disk, self._count, self._size, offset = unpack_from("<4xH4xHII", source.read_fully(end, 22))
+        if end >= 76 and (zip64 := source.read_fully(end - 76, 76))[56:60] == _LOCATOR:
+            if not zip64.startswith(_END_64):
+                raise broken(source, "is corrupt: its zip64 record is missing")
+            end -= 76
+            disk, self._count, self._size, offset = unpack_from("<16xI12xQQQ", zip64)
+        if disk:
+            raise damaged("unsupported", f"{source.name} is one part of a split zip. Join the parts first.")
+        self._start = end - self._size
+        self._shift = self._start - offset  # the length of what precedes the archive, such as a program
+        if self._shift < 0:
+            raise broken(source, "is truncated or corrupt: its directory is not where it should be")
+        if self._shift and source.read_fully(0, 4) == b"PK\3\4":  # the end found is that of an inner zip
+            raise broken(source, "is truncated, or is several zips joined: its directory omits members")
+
+    def entries(self, position: int = 0) -> Iterator[tuple[int, Entry]]:
+        """Yield each entry with its position, an offset into the directory."""
+        source, count, whole = self._source, 0, not position
+        window, base = b"", position
+        while position < self._size:
+            at = position - base
+            if len(window) - at < _WINDOW and base + len(window) < self._size:
+                window = source.read_fully(self._start + position, min(4 * _WINDOW, self._size - position))
+                base, at = position, 0
+            if len(window) - at < 46 or not window.startswith(b"PK\1\2", at):
+                raise broken(source, "is corrupt: its directory has a damaged entry")
+            _, system, flags, method, crc, stored, size, named, extra, comment, mode, offset = _ENTRY(
+                window, at
+            )
+            at += 46 + named
+            raw = window[at - named : at]
+            if _IN_ZIP64 in (size, stored, offset):
+                size, stored, offset = self._widened(window[at : at + extra], size, stored, offset)
+            name = raw.decode() if raw.isascii() else _name(raw, flags, system, window[at : at + extra])
+            if "\0" in name:
+                name = name.partition("\0")[0]
+            is_link = mode >> 28 == 0o12 and system == _UNIX
+            yield position, Entry(name, raw, offset + self._shift, method, flags, crc, stored, size, is_link)
+            position += 46 + named + extra + comment
+            count += 1
+        # Some writers let the count wrap round, or stop at its largest, rather than use zip64.
+        if position > self._size or (
+            whole and self._count not in (count, count & 0xFFFF, min(count, 0xFFFF))
+        ):
+            raise broken(source, f"is corrupt: its directory does not hold its {self._count:,} members")
+
+    def _widened(self, extra: bytes, *numbers: int) -> list[int]:
+        field = _extra_field(extra, 1)
+        if len(field) < 8 * numbers.count(_IN_ZIP64):
+            raise broken(self._source, "is corrupt: a member lacks its zip64 sizes")
+        wide = iter(unpack_from(f"<{len(field) // 8}Q", field))
+        return [next(wide) if number == _IN_ZIP64 else number for number in numbers]
+
+
+def _extra_field(extra: bytes, wanted: int) -> bytes:
+    at = 0
+    while at + 4 <= len(extra):
+        tag, size = unpack_from("<HH", extra, at)
+        at += 4 + size
+        if tag == wanted:
+            return extra[at - size : at]
+    return b""
+
+
+def _name(raw: bytes, flags: int, system: int, extra: bytes) -> str:
+    unicode = _extra_field(extra, 0x7075)
+    if unicode[:5] == b"\1" + crc32(raw).to_bytes(4, "little") and unicode[5:]:
+        return unicode[5:].decode("utf-8", "surrogateescape")
+    if flags & _UTF8_FLAG or system == _UNIX:  # macOS writes UTF-8 without saying so
+        try:
+            return raw.decode()
+        except UnicodeDecodeError:
+            pass
+    return raw.decode("cp437")

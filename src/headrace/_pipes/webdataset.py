@@ -1,0 +1,103 @@
+"""Members that share a name, up to its first dot, as one sample."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from headrace._core.cursor import Cursor
+from headrace._core.errors import ArgumentTypeError, warn
+from headrace._core.marks import replay
+from headrace._core.pipe import IterDataPipe, functional_datapipe
+
+_REMEMBERED = 20_000
+
+
+@functional_datapipe("webdataset")
+class WebDataset(IterDataPipe[dict[str, Any]]):
+    """Merges consecutive ``(path, data)`` items whose paths agree up to the first dot of the file name.
+
+    Names with no dot, and what macOS adds (``._*``, ``.DS_Store``), are skipped. A sample whose members are
+    not adjacent comes in pieces, with a warning; so does one that has a member twice.
+
+    >>> list(IterableWrapper([("a/1.jpg", "image"), ("a/1.seg.png", "mask"), ("a/2.jpg", "")]).webdataset())
+    [{'__key__': 'a/1', '.jpg': 'image', '.seg.png': 'mask'}, {'__key__': 'a/2', '.jpg': ''}]
+    """
+
+    def __init__(self, source_datapipe: IterDataPipe[Any]) -> None:
+        self.source_datapipe = source_datapipe
+
+    def _run(self, cursor: Cursor) -> Iterator[dict[str, Any]]:
+        # A sample is known to be whole only when the next has begun. So the mark is the input's after the
+        # sample's first member, with the number of items from there to the next sample.
+        mark, since = cursor.saved_or((None, 0))
+        items, upstream = cursor.open(self.source_datapipe, mark)
+        cursor.save = lambda: (mark, since)
+        cursor.follow(upstream)
+        replay(items, since, "WebDataset")
+        order = _OrderCheck()
+        sample: dict[str, Any] = {}
+        current = first = ""
+        for item in items:
+            try:
+                path, data = item
+                path = os.fspath(path)
+                base = max(path.rfind("/"), path.rfind(os.sep)) + 1
+            except (TypeError, ValueError):
+                cursor.failed(ArgumentTypeError(f"WebDataset takes (path, data) pairs, not {item!r:.80}."))
+                since += 1
+                continue
+            dot = path.find(".", base)
+            if dot < 0 or (dot == base and path.startswith(("._", ".DS_Store"), base)):
+                since += 1
+                continue
+            key, suffix = path[:dot], path[dot:]
+            if sample and key == current:
+                if suffix not in sample:
+                    sample[suffix] = data
+                    since += 1
+                    continue
+                order.repeated(path)
+            if sample:
+                order.see(current, first, sample)
+                yield sample
+            sample, current, first = {"__key__": key, suffix: data}, key, suffix
+            mark, since = upstream.save(), 0
+        if sample:
+            order.see(current, first, sample)
+            yield sample
+
+
+class _OrderCheck:
+    """Warns, once a pass for each fault. It remembers the first keys of the pass and the latest."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}  # each key with the suffix of its first member
+        self._older: dict[str, str] = {}
+        self._newer = self._first
+        self._warned: set[str] = set()
+
+    def see(self, key: str, first: str, sample: dict[str, Any]) -> None:
+        earlier = self._newer.get(key) or self._older.get(key) or self._first.get(key)
+        if earlier is not None and earlier not in sample:  # with the same members, it is a shard read again
+            self._warn(
+                "apart",
+                f"The members of the sample {key} are not adjacent, so it comes in pieces, as may others. "
+                "Pack the archive sorted by name (tar --sort=name), and shuffle only after .webdataset().",
+            )
+        self._newer[key] = first
+        if len(self._newer) >= _REMEMBERED:
+            self._older, self._newer = self._newer, {}
+
+    def repeated(self, path: str) -> None:
+        self._warn(
+            "twice",
+            f"{path} is repeated, so it begins a second sample with the same key. "
+            "Give each sample a name of its own, up to the first dot.",
+        )
+
+    def _warn(self, fault: str, message: str) -> None:
+        if fault not in self._warned:
+            self._warned.add(fault)
+            warn(message)
