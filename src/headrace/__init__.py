@@ -4,6 +4,7 @@ from headrace import datapipes
 from headrace._core.errors import HeadraceError
 from headrace._core.pipe import IterDataPipe
 from headrace._loader.loader import Loader
+from headrace._pipes.downloading import download
 from headrace._pipes.files import files
 
-__all__ = ["HeadraceError", "IterDataPipe", "Loader", "datapipes", "files"]
+__all__ = ["HeadraceError", "IterDataPipe", "Loader", "datapipes", "download", "files"]

@@ -92,6 +92,10 @@ def status_error(url: str, response: requests.Response) -> StatusError:
     return error
 
 
+def offline_error(url: str) -> OfflineError:
+    return OfflineError(f"Cannot fetch {url}: HEADRACE_OFFLINE forbids the network. Unset it to go online.")
+
+
 def changed_error(url: str) -> ChangedError:
     return ChangedError(f"{url} changed on the server while it was being read. Read it again from the start.")
 

@@ -39,11 +39,18 @@ class Version(NamedTuple):
 
 
 class RemoteFile:
-    """The file at ``url``. Given a ``version``, it is that version or an error."""
+    """The file at ``url``. Given a ``version``, it is that version or an error.
+
+    Attributes:
+        digest_follows: Set by a caller that checks a digest of the whole, which makes Range safe to use
+            even without a strong validator.
+        joined: Parts of the file have come from different responses.
+    """
 
     def __init__(self, url: str, network: Network, version: Version | None = None) -> None:
         self.url, self.network = url, network
         self.version = version
+        self.digest_follows = self.joined = False
         self.file_name = ""  # from Content-Disposition
         self._pinned = version is not None  # until something is handed on, any version will do
         self._own_range = any(name.lower() == "range" for name in network.options.get("headers") or ())
@@ -113,10 +120,11 @@ class RemoteFile:
         return get(self.url, self.url, self.network, headers)
 
     def _open(self, offset: int) -> Body:
-        known = self.version
+        known, self.joined = self.version, self.joined or offset > 0
         if known is not None and self.seeks and offset:
             start = min(offset, known.size - 1) if known.size else offset  # past the end there is no range
-            response = self._get({"Range": f"bytes={start}-", "If-Range": known.tag})
+            condition = {"If-Range": known.tag} if known.tag and not known.tag.startswith("W/") else {}
+            response = self._get({"Range": f"bytes={start}-", **condition})
             if response.status_code not in (206, 416):
                 return self._whole(response)
             if (body := self._part(response, start, known)) is not None:
@@ -150,9 +158,8 @@ class RemoteFile:
             raise status_error(self.url, finish_page(response))
         body = Body(self.url, response)
         body.examine()
-        found = Version(
-            _tag(response), _is_strong(response) and not body.recoded, body.size, coding_of(response)
-        )
+        strong = (self.digest_follows or _is_strong(response)) and not body.recoded
+        found = Version(_tag(response), strong, body.size, coding_of(response))
         known = self.version
         if known is None or not self._pinned:
             self.version, self.file_name = found, attachment_name(response.headers)

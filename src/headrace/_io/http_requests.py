@@ -22,8 +22,8 @@ from requests.structures import CaseInsensitiveDict
 from headrace._io.http_errors import (
     LIBRARY_ERRORS,
     InvalidRequestError,
-    OfflineError,
     RequestError,
+    offline_error,
     translated,
 )
 from headrace._io.network import Network, safe_name
@@ -71,9 +71,7 @@ def get(
     Errors speak of ``name``. The jar ``cookies`` is sent, and takes those that the server sets.
     """
     if network.offline:
-        raise OfflineError(
-            f"Cannot fetch {name}: HEADRACE_OFFLINE forbids the network. Unset it to go online."
-        )
+        raise offline_error(name)
     # Offsets and digests are those of the file itself, so compression in transit is not asked for.
     sent = CaseInsensitiveDict({"Accept-Encoding": "identity", **(network.options.get("headers") or {})})
     sent.update(headers)
