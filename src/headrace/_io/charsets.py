@@ -40,6 +40,7 @@ _BINARY_KINDS = (
     (rb"\x00\x05\x16\x07", "a macOS ._ companion", _LEAVE_OUT),
 )
 _ANY_BINARY_KIND = re.compile(b"|".join(kind[0] for kind in _BINARY_KINDS))
+_NOT_CONTROL = bytes([*range(9, 14), *range(27, 256)])
 _ASCII_IN_UTF16 = re.compile(rb"([\t-~]\x00){4}|(\x00[\t-~]){4}")
 
 _ADVICE = 'Pass the file\'s real encoding to the step that opens or decodes it, such as encoding="latin-1".'
@@ -77,17 +78,16 @@ def why_not_text(name: str, head: bytes, encoding: str | None) -> str | None:
     if _ANY_BINARY_KIND.match(head):
         kind, advice = next(kind[1:] for kind in _BINARY_KINDS if re.match(kind[0], head))
         return f"{name} is not text: it is {kind}. {advice}"
-    if b"\0" not in (head := head[:HEAD_BYTES]):
-        return None
-    if encoding is None:
-        found = choose_encoding(head, "utf-8")[0]
-        return None if found == "utf-8" else f"{name} is {found} text. Pass decode=True to read its lines."
-    if encoding.startswith(("utf-16", "utf-32")):
+    head = head[:HEAD_BYTES]
+    if encoding is None and (found := choose_encoding(head, "utf-8")[0]) != "utf-8":
+        return f"{name} is {found} text. Pass decode=True to read its lines."
+    if encoding is not None and encoding.startswith(("utf-16", "utf-32")):
         return None
     if _ASCII_IN_UTF16.match(head):
         likely = "utf-16-le" if head[0] else "utf-16-be"
-        return f'{name} is not {encoding}: it looks like UTF-16 with no BOM. Pass encoding="{likely}".'
-    if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > max(16, len(head) // 16):
+        return f'{name} looks like UTF-16 text with no BOM. Decode it with encoding="{likely}".'
+    # Text may use a few control characters, as separators say, but not many different ones.
+    if len(set(head.translate(None, _NOT_CONTROL))) >= 10 or head.count(0) > max(16, len(head) // 2):
         return (
             f"{name} is not text: it begins with binary data. If it is compressed, put .decompress() "
             f"before this step; if it is UTF-16 or UTF-32, pass encoding=. Otherwise: {_LEAVE_OUT}"
@@ -116,20 +116,15 @@ class Decoder:
         self._errors = errors
         self._watching = errors in ("strict", "ignore")
 
-    def first_fault(self, data: bytes) -> int | None:
-        """Return the index of the first byte that ``decode`` would raise for or warn of."""
-        if self._watching and not data.isascii():
-            try:
-                data.decode(self.codec)
-            except UnicodeDecodeError as error:
-                return error.start
-        return None
+    def attempt(self, data: bytes) -> str:
+        """Decode, or raise a plain ``UnicodeDecodeError`` for what the user has to be told of."""
+        return data.decode(self.codec, "strict" if self._watching else self._errors)
 
-    def decode(self, data: bytes, line: int | None = None) -> str:
+    def decode(self, data: bytes, line: int) -> str:
         try:
-            return data.decode(self.codec, "strict" if self._watching else self._errors)
+            return self.attempt(data)
         except UnicodeDecodeError as error:
-            place = self.name if line is None else f"{self.name}, line {line},"
+            place = f"{self.name}, line {line},"
             if self._errors != "ignore":
                 raise undecodable(place, self.encoding, error) from None
         warn(f"{place} has bytes that are not valid {self.encoding}, and they are being dropped. {_ADVICE}")

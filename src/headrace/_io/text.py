@@ -23,6 +23,7 @@ from headrace._io.stream import as_stream, rest_of, source_of
 from headrace._io.text_stream import TextStream
 
 BLOCK_BYTES = 64 << 10
+_ENDS: dict[type, tuple[Any, Any]] = {str: ("\n", "\r"), bytes: (b"\n", b"\r")}
 
 # Checkpoints store this: a byte offset, the lines before it, the lines to skip after it, and whether
 # a lone CR ends a line.
@@ -98,8 +99,15 @@ class Text:
         return self._start, 0, skip_lines, cr_ends or self._translates
 
     def blocks(self, place: Place, *, keep_ends: bool = False, decode: bool = True) -> Iterator[Block]:
-        if self.problem:
-            raise charsets.DecodeError(self.problem)
+        """Yield the blocks from ``place`` on. A caller that turns ``decode`` off uses ``decoder`` itself."""
+        try:
+            if self.problem:
+                raise charsets.DecodeError(self.problem)
+            yield from self._blocks(place, keep_ends, self.decoder if decode else None)
+        finally:
+            close(self._data)
+
+    def _blocks(self, place: Place, keep_ends: bool, decoder: Decoder | None) -> Iterator[Block]:
         offset, self._lines_read, skip, self._cr_ends = place
         for data in self._whole_lines(self._read(offset)):
             if skip:
@@ -107,26 +115,24 @@ class Text:
                 size = sum(map(len, skipped))
                 data, offset, skip = data[size:], offset + size, skip - len(skipped)
                 self._lines_read += len(skipped)
-            for part in self._decodable_first(data) if decode else (data,):
-                if part:
-                    block = self._block(offset, part, keep_ends, decode)
-                    offset += len(part)
-                    self._lines_read += len(block.lines)
+            for size, part in self._decoded(data, decoder) if decoder else [(len(data), data)]:
+                if size:
+                    part = _with_lf(part) if self._translates else part
+                    lines = _split(part, self._cr_ends, keep_ends)
+                    block = Block(offset, self._lines_read, self._cr_ends, part, lines)
+                    offset, self._lines_read = offset + size, self._lines_read + len(lines)
                     yield block
-        close(self._data)
 
-    def _decodable_first(self, data: bytes) -> tuple[bytes, ...]:
+    def _decoded(self, data: bytes, decoder: Decoder) -> Iterator[tuple[int, Any]]:
         """Cut before the first line that does not decode, so that it is reported by its own number."""
-        if self.decoder is None or (bad := self.decoder.first_fault(data)) is None:
-            return (data,)
-        end = max(data.rfind(b"\n", 0, bad), data.rfind(b"\r", 0, bad) if self._cr_ends else -1) + 1
-        return data[:end], data[end:]
-
-    def _block(self, offset: int, raw: bytes, keep_ends: bool, decode: bool) -> Block:
-        if self._translates and b"\r" in raw:
-            raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        data = self.decoder.decode(raw, self._lines_read + 1) if decode and self.decoder else raw
-        return Block(offset, self._lines_read, self._cr_ends, data, _split(data, self._cr_ends, keep_ends))
+        try:
+            yield len(data), decoder.attempt(data)
+            return
+        except UnicodeDecodeError as error:
+            good = data[: error.start]
+            end = max(good.rfind(b"\n"), good.rfind(b"\r") if self._cr_ends else -1) + 1
+        for part in data[:end], data[end:]:
+            yield len(part), decoder.decode(part, self._lines_read + 1)
 
     def _whole_lines(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         limit = self.limits.max_line_bytes
@@ -165,25 +171,23 @@ def _only_cr(pieces: list[bytes]) -> bool:
     return any(b"\r" in piece for piece in pieces) and b"\n" not in pieces[-1]
 
 
+def _with_lf(data: Any) -> Any:
+    lf, cr = _ENDS[type(data)]
+    return data.replace(cr + lf, lf).replace(cr, lf) if cr in data else data
+
+
 def _split(data: Any, cr_ends: bool, keep_ends: bool) -> list[Any]:
     """Split at line ends alone: ``str.splitlines`` also splits at form feeds, U+2028 and more."""
-    if isinstance(data, str):
-        if keep_ends:
+    if keep_ends:
+        if isinstance(data, str):
             return io.StringIO(data, "" if cr_ends else "\n").readlines()
-        lf, cr = "\n", "\r"
-    elif cr_ends:
-        return list(data.splitlines(keep_ends))
-    elif keep_ends:
-        return io.BytesIO(data).readlines()
-    else:
-        lf, cr = b"\n", b"\r"  # type: ignore[assignment]
-    has_cr = cr in data
-    if has_cr and cr_ends:
-        data, has_cr = data.replace(cr + lf, lf).replace(cr, lf), False
+        return list(data.splitlines(True)) if cr_ends else io.BytesIO(data).readlines()
+    lf, cr = _ENDS[type(data)]
+    data = _with_lf(data) if cr_ends else data
     lines: list[Any] = data.split(lf)
     if data.endswith(lf):
         lines.pop()
-    return [line.strip(cr) for line in lines] if has_cr else lines
+    return [line.strip(cr) for line in lines] if cr in data else lines
 
 
 def _reading(head: bytes, source: Source, offset: int) -> Iterator[bytes]:
