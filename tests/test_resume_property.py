@@ -1,9 +1,9 @@
 """Random graphs of the core pipes resume exactly, at every position."""
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.datapipes.iter import IterableWrapper, IterDataPipe
+from headrace.datapipes.iter import IterableWrapper, IterDataPipe, SampleMultiplexer
 from headrace.testing import check_resume
 
 
@@ -63,6 +63,13 @@ def zipped(first, second):
     return first.zip(second).map(blend)
 
 
+def joined(pipe, n):
+    first, second = pipe.enumerate().fork(2, buffer_size=10_000)
+    return first.zip_with_iter(
+        second.batch(n).in_batch_shuffle().unbatch(), lambda pair: pair[0], merge_fn=max
+    ).map(blend)
+
+
 STEPS = {
     "map": lambda pipe, n: pipe.map(lambda x: x * n + 1),
     "filter": lambda pipe, n: pipe.filter(lambda x: x % (n + 1) > 0),
@@ -84,11 +91,34 @@ STEPS = {
     "demux and concat": lambda pipe, n: demuxed(pipe, n, IterDataPipe.concat),
     "round robin": dealt,
     "unzip": lambda pipe, n: IterDataPipe.mux(*pipe.batch(2, drop_last=True).unzip(2)),
+    "cycle": lambda pipe, n: pipe.header(20).cycle(2),
+    "endless": lambda pipe, n: pipe.header(2 * n).cycle().header(25),
+    "repeat": lambda pipe, n: pipe.header(20).repeat(2),
+    "memory cache": lambda pipe, n: pipe.in_memory_cache(size=n / 5000),
+    "enumerate": lambda pipe, n: pipe.enumerate(n).map(blend),
+    "in-batch shuffle": lambda pipe, n: pipe.batch(n).in_batch_shuffle().unbatch(),
+    "shuffled flatmap": lambda pipe, n: pipe.shuffled_flatmap(lambda x: range(x % 3), buffer_size=n),
+    "buckets": lambda pipe, n: pipe.bucketbatch(2, batch_num=n, bucket_num=2, sort_key=sorted).map(blend),
+    "token buckets": lambda pipe, n: pipe.max_token_bucketize(6, lambda x: x % 8, buffer_size=n).map(blend),
+    "groupby": lambda pipe, n: pipe.groupby(
+        lambda x: x // n % 3, group_size=2, buffer_size=n + 1, drop_remaining=True
+    ).map(blend),
+    "paragraphs": lambda pipe, n: pipe.map(lambda x: (x // 7, x % n)).lines_to_paragraphs(blend).map(blend),
+    "join": joined,
+    "zip longest": lambda pipe, n: pipe.zip_longest(IterableWrapper(range(4 * n)), fill_value=1).map(blend),
+    "mux longest": lambda pipe, n: IterableWrapper(range(n)).mux_longest(pipe),
+    "sampled": lambda pipe, n: SampleMultiplexer({pipe: 2, IterableWrapper(range(9)): n}),
+    "split": lambda pipe, n: pipe.header(50).random_split({"a": n, "b": 2}, 0, 50, target="a"),
+    "map batches": lambda pipe, n: pipe.map_batches(lambda batch: batch[1:], n),
+    "threads": lambda pipe, n: pipe.threadpool_map(abs, scheduled_tasks=n, max_workers=1),
+    "prefetch": lambda pipe, n: pipe.prefetch(n),
+    "fork and prefetch": lambda pipe, n: forked(pipe, n, lambda a, b: zipped(a.prefetch(2), b.prefetch(n))),
     "user": lambda pipe, n: Replayed(pipe),
     "stateful user": lambda pipe, n: RunningTotal(pipe),
 }
 
 
+@settings(max_examples=3 * settings().max_examples)
 @given(
     length=st.sampled_from([0, 1, 7, 24, 70]),
     steps=st.lists(st.tuples(st.sampled_from(sorted(STEPS)), st.integers(1, 5)), min_size=1, max_size=5),

@@ -334,7 +334,7 @@ def test_functional_datapipe_registers_a_method_with_the_classs_signature(regist
 
 
 def test_a_users_name_wins_over_one_that_torchdata_lacked(registry, monkeypatch):
-    monkeypatch.setattr("headrace._core.pipe._replaceable", {"read_chunks"})
+    monkeypatch.setattr("headrace._core.base._replaceable", {"IterDataPipe.read_chunks"})
     functional_datapipe("read_chunks")(Passing)
     assert list(IterableWrapper([1]).read_chunks()) == [1]
 

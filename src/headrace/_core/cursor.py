@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from headrace._core.base import Pipe
 from headrace._core.errors import CheckpointError, redact
 from headrace._core.graph import Graph, Node, function_name
 from headrace._core.marks import Mark, counted, replay
 from headrace._core.seeds import derive, draw_seed
 
 if TYPE_CHECKING:
-    from headrace._core.pipe import IterDataPipe
     from headrace._core.user_pipes import Scope
 
 T = TypeVar("T")
@@ -61,6 +61,7 @@ class Cursor:
         self.save: Callable[[], Mark] = lambda: saved
         self.where: Callable[[], str | None] = lambda: None
         self.on_error: Callable[[Exception], None] | None = None
+        self.epoch = run.epoch
         self.passes: tuple[int, ...] = ()
         self.wants_bytes = False
         self.graph = run.graph
@@ -73,15 +74,15 @@ class Cursor:
         """Return a cursor for an input. A step that reads it many times numbers them by ``repeat``."""
         child = Cursor(pipe, self.run, saved)
         child.on_error, child.graph, child.scope = self.on_error, self.graph, self.scope
+        child.epoch = self.epoch
         child.passes = self.passes if repeat is None else (*self.passes, repeat)
         if self.scope is not None:
             self.scope.track(child)
         return child
 
     def start(self) -> Iterator[Any]:
-        if isinstance(self.pipe, Node):
-            pipe: IterDataPipe[Any] = self.pipe  # type: ignore[assignment]
-            return pipe._start(self)
+        if isinstance(self.pipe, Pipe):
+            return self.pipe._start(self)
         return self.replaying(self.pipe)
 
     def open(
@@ -119,6 +120,14 @@ class Cursor:
         self.follow(upstream)
         return items, before
 
+    def open_together(
+        self, pipes: Sequence[Iterable[Any]], marks: list[Mark] | None
+    ) -> tuple[list[Iterator[Any]], list[Cursor]]:
+        opened = [
+            self.open(pipe, mark) for pipe, mark in zip(pipes, marks or [None] * len(pipes), strict=True)
+        ]
+        return [items for items, _ in opened], [upstream for _, upstream in opened]
+
     def current_mark(self) -> Mark:
         """Call ``save``, which the operator may not have set yet when this method is handed on."""
         return self.save()
@@ -144,7 +153,7 @@ class Cursor:
 
     def seed(self) -> int:
         """Return this operator's seed: one for each run's seed, epoch, pipe and pass."""
-        return derive(self.run.seed, self.run.epoch, self.graph.name(self.pipe), self.pass_key)
+        return derive(self.run.seed, self.epoch, self.graph.name(self.pipe), self.pass_key)
 
     def annotate(self, error: BaseException) -> None:
         """Note on ``error`` the step, where the user built it, and what was being read. Once."""

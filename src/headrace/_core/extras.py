@@ -19,3 +19,10 @@ def require(module: str, *, extra: str, purpose: str) -> ModuleType:
             f"Run: pip install {package}  (headrace's extra for it is [{extra}])",
             name=package,
         ) from error
+
+
+def is_installed(package: str) -> bool:
+    """Say whether ``package`` could be imported, without importing it."""
+    from importlib.util import find_spec
+
+    return find_spec(package) is not None

@@ -17,7 +17,7 @@ class Node:
 
     def _inputs(self) -> list[Node]:
         """Return the pipes that this one reads, in a stable order."""
-        return list(_nodes_in(vars(self).values(), set()))
+        return list(nodes_in(vars(self).values()))
 
     def _settings(self) -> dict[str, Any]:
         """Return the arguments that decide which items come, and in what order.
@@ -27,11 +27,19 @@ class Node:
         """
         return {}
 
+    def _named(self, *attributes: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in attributes}
+
 
 class Entry(NamedTuple):
     node: Node
     name: tuple[object, ...]
     inputs: list[Node]
+
+
+def nodes_in(values: Iterable[object]) -> Iterator[Node]:
+    """Yield the pipes among ``values``, looking inside containers."""
+    return _nodes_in(values, set())
 
 
 def _nodes_in(values: Iterable[object], seen: set[int]) -> Iterator[Node]:

@@ -1,19 +1,17 @@
-"""``IterDataPipe``, the base of built-in and user pipes, and its registry of functional forms."""
+"""``IterDataPipe``, the base of built-in and user pipes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from headrace._core import pickling
+from headrace._core.base import Pipe
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import ArgumentError, ArgumentTypeError, user_frame
-from headrace._core.graph import Graph, Node
+from headrace._core.graph import Graph
 from headrace._core.user_pipes import UserIterator, current_scope
 
 T_co = TypeVar("T_co", covariant=True)
-PipeClass = TypeVar("PipeClass", bound=type)
 
 if TYPE_CHECKING:
     from headrace._core.forms import Forms
@@ -24,10 +22,9 @@ else:
 
 
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, without the cost of importing inspect
-_replaceable: set[str] = set()
 
 
-class IterDataPipe(Node, Forms[T_co]):
+class IterDataPipe(Pipe, Forms[T_co]):
     """A description of a stream of items. Building one reads nothing; each ``iter()`` is a new pass.
 
     Subclass it and write ``__iter__``:
@@ -50,8 +47,6 @@ class IterDataPipe(Node, Forms[T_co]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "__init__" in vars(cls):
-            cls.__init__ = _noting_the_caller(cls.__init__)  # type: ignore[method-assign]
         if cls.__iter__ is not IterDataPipe.__iter__:
             own = cls._user_iter = getattr(cls.__iter__, "_own", cls.__iter__)
             flags = getattr(getattr(own, "__code__", None), "co_flags", 0)
@@ -79,97 +74,9 @@ class IterDataPipe(Node, Forms[T_co]):
     def __add__(self, other: IterDataPipe[Any]) -> IterDataPipe[Any]:
         return self.concat(other)
 
-    def __repr__(self) -> str:
-        return type(self).__qualname__
-
-    def __getstate__(self) -> dict[str, Any]:
-        return pickling.portable(vars(self))
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
-
-    @classmethod
-    def register_function(cls, function_name: str, function: Callable[..., Any]) -> None:
-        """Make ``pipe.function_name(*args)`` mean ``function(pipe, *args)`` for every pipe."""
-        if hasattr(IterDataPipe, function_name) and not hasattr(
-            getattr(IterDataPipe, function_name), "_form"
-        ):
-            raise ArgumentError(f"The name {function_name!r} is already taken by IterDataPipe itself.")
-
-        def form(pipe: IterDataPipe[Any], /, *args: Any, **kwargs: Any) -> Any:
-            return function(pipe, *args, **kwargs)
-
-        form.__name__, form.__qualname__ = function_name, f"IterDataPipe.{function_name}"
-        form.__doc__ = function.__doc__
-        vars(form).update(__wrapped__=function, _form=True)  # __wrapped__ gives it the class's signature
-        IterDataPipe.functions[function_name] = function
-        _replaceable.discard(function_name)
-        setattr(IterDataPipe, function_name, form)
-
-    @classmethod
-    def register_datapipe_as_function(
-        cls, function_name: str, cls_to_register: type, enable_df_api_tracing: bool = False
-    ) -> None:
-        """Like ``register_function``, but refuses a name that is taken."""
-        if function_name in IterDataPipe.functions and function_name not in _replaceable:
-            raise ArgumentError(
-                f"Cannot register {cls_to_register.__name__} as {function_name!r}: "
-                "the name is already taken. Choose another."
-            )
-        cls.register_function(function_name, cls_to_register)
-
 
 def is_pipe(value: object) -> bool:
     return isinstance(value, IterDataPipe)
-
-
-class functional_datapipe:
-    """Class decorator: makes ``pipe.name(*args)`` mean ``Class(pipe, *args)`` for every pipe.
-
-    >>> @functional_datapipe("each_twice")
-    ... class EachTwice(IterDataPipe):
-    ...     def __init__(self, source):
-    ...         self.source = source
-    ...     def __iter__(self):
-    ...         for item in self.source:
-    ...             yield from (item, item)
-    >>> list(IterableWrapper("ab").each_twice())
-    ['a', 'a', 'b', 'b']
-    """
-
-    def __init__(self, name: str, enable_df_api_tracing: bool = False) -> None:
-        self.name = name
-        self.enable_df_api_tracing = enable_df_api_tracing
-
-    def __call__(self, cls: PipeClass) -> PipeClass:
-        if not (isinstance(cls, type) and issubclass(cls, IterDataPipe)):
-            raise ArgumentTypeError(f"functional_datapipe decorates subclasses of IterDataPipe, not {cls!r}.")
-        IterDataPipe.register_datapipe_as_function(self.name, cls)
-        return cls
-
-
-def new_form(name: str) -> Callable[[PipeClass], PipeClass]:
-    """Register a name that TorchData 0.9 lacked. An old program may have its own use for it, and wins."""
-
-    def register(cls: PipeClass) -> PipeClass:
-        IterDataPipe.register_datapipe_as_function(name, cls)
-        _replaceable.add(name)
-        return cls
-
-    return register
-
-
-def _noting_the_caller(init: Callable[..., None]) -> Any:
-    @wraps(init)
-    def __init__(self: IterDataPipe[Any], /, *args: Any, **kwargs: Any) -> None:
-        if self._built_at is None:
-            frame = user_frame()[0]
-            vars(self)["_built_at"] = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        init(self, *args, **kwargs)
-
-    return __init__
 
 
 def _joining_the_run(own: Callable[[Any], Iterator[Any]]) -> Any:

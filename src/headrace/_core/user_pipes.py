@@ -61,6 +61,7 @@ class Scope:
         self._threaded |= get_ident() != self.thread
         child = Cursor(pipe, self.cursor.run)
         child.passes, child.graph, child.scope = self.cursor.passes, self.cursor.graph, self
+        child.epoch = self.cursor.epoch
         if len(self.inputs) <= 1:  # skipping on one of several inputs could put them out of step
             child.on_error = self.cursor.on_error
         if id(pipe) not in self.inputs:

@@ -9,10 +9,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from headrace._core.base import functional_datapipe, new_form
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError, ReadError, warn
 from headrace._core.lengths import given_length
-from headrace._core.pipe import IterDataPipe, functional_datapipe, new_form
+from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._io.patterns import mask_list
 from headrace._io.source import Source

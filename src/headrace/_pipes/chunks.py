@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from headrace._core.base import functional_datapipe, new_form
 from headrace._core.cursor import Cursor
 from headrace._core.errors import SizeError
 from headrace._core.marks import Mark
-from headrace._core.pipe import IterDataPipe, functional_datapipe, new_form
+from headrace._core.pipe import IterDataPipe
 from headrace._io.stream import Stream, source_of
 from headrace._pipes.reading import Reading, named_data, named_stream, read_each
 

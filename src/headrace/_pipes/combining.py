@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError
 from headrace._core.lengths import length_of
-from headrace._core.marks import Mark
-from headrace._core.pipe import IterDataPipe, functional_datapipe, is_pipe
+from headrace._core.pipe import IterDataPipe, is_pipe
 
 T = TypeVar("T")
 _ENDED = "ended"
@@ -24,13 +24,6 @@ def check_pipes(datapipes: tuple[object, ...], step: object) -> None:
                 f"All inputs of {type(step).__name__} must be of type IterDataPipe, but one is a "
                 f"{type(pipe).__name__}. Wrap it in IterableWrapper."
             )
-
-
-def open_together(
-    cursor: Cursor, pipes: tuple[IterDataPipe[Any], ...], marks: list[Mark] | None
-) -> tuple[list[Iterator[Any]], list[Cursor]]:
-    opened = [cursor.open(pipe, mark) for pipe, mark in zip(pipes, marks or [None] * len(pipes), strict=True)]
-    return [items for items, _ in opened], [upstream for _, upstream in opened]
 
 
 @functional_datapipe("concat")
@@ -87,7 +80,7 @@ class Zipper(IterDataPipe[tuple[Any, ...]]):
         if cursor.saved == _ENDED or not self.datapipes:
             return
         cursor.on_error = None  # skipping on one side would misalign all that follows
-        inputs, upstreams = open_together(cursor, self.datapipes, cursor.saved)
+        inputs, upstreams = cursor.open_together(self.datapipes, cursor.saved)
         cursor.save = lambda: [upstream.save() for upstream in upstreams]
         cursor.where = lambda: " and ".join(filter(None, (upstream.where() for upstream in upstreams)))
         ended: list[int] = []
@@ -126,7 +119,7 @@ class Multiplexer(IterDataPipe[T]):
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         marks, given = cursor.saved_or((None, 0))
-        inputs, upstreams = open_together(cursor, self.datapipes, marks)
+        inputs, upstreams = cursor.open_together(self.datapipes, marks)
         cursor.save = lambda: (marks, given)
         for items in zip(*inputs, strict=False):
             for item in islice(items, given, None):

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, warn
 from headrace._core.marks import Mark
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._pipes.lines import Parsed, check_text_arguments, labelled_data, text_reading
 from headrace._pipes.reading import Reading, read_each

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, ClassVar
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError
 from headrace._core.lengths import given_length
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._io.source import Source
 from headrace._io.stream import Stream

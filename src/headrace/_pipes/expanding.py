@@ -20,20 +20,25 @@ def expand_each(
     position: Callable[[], Mark] | None = None
     cursor.save = lambda: (mark, number, inner if position is None else position())
     cursor.follow(upstream)
-    step = type(cursor.pipe).__name__
     for item in items:
         try:
-            result = expand(item)
-            if isinstance(result, Node):
-                elements, child = cursor.open_new(result, inner, number)
-                position = child.current_mark
-            else:
-                elements, position = counted(result)
-                if inner:
-                    replay(elements, inner, step)
+            elements, position = open_result(cursor, expand(item), inner, number)
             yield from elements
         except Exception as error:
             cursor.failed(error)
         mark, number, inner, position = upstream.save(), number + 1, None, None
     if inner is not None:
-        raise CheckpointError(f"Cannot resume {step}: its input now ends sooner. Its data has changed.")
+        raise CheckpointError(f"Cannot resume {type(cursor.pipe).__name__}: its input now ends sooner.")
+
+
+def open_result(
+    cursor: Cursor, result: Iterable[Any], saved: Mark, number: int
+) -> tuple[Iterator[Any], Callable[[], Mark]]:
+    """Start what the ``number``-th item expanded to. Return its elements, and what gives their mark."""
+    if isinstance(result, Node):
+        elements, child = cursor.open_new(result, saved, number)
+        return elements, child.current_mark
+    elements, position = counted(result)
+    if saved:
+        replay(elements, saved, type(cursor.pipe).__name__)
+    return elements, position

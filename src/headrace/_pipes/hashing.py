@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, CheckpointError, ChecksumError
 from headrace._core.lengths import source_length
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive
 from headrace._core.settings import Limits
 from headrace._io.stream import Stream, as_stream, rest_of

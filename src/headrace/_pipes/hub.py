@@ -7,6 +7,7 @@ the others ignore what they already have. The source is thus never read twice at
 
 from __future__ import annotations
 
+from _thread import RLock
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from headrace._io.wrapper import janitor
 T = TypeVar("T")
 _ANCHOR_EVERY = 32
 _PASSES_KEPT = 4
+_joining = RLock()
 _START = {"index": 0, "mark": None}
 
 
@@ -30,6 +32,7 @@ class BufferOverflowError(HeadraceError, BufferError):
 class Hub(IterDataPipe[Any]):
     """The node between the children and their source. It is read only through them."""
 
+    _transient = ("_plain_pass",)
     _plain_pass: SharedPass | None = None
 
     def __init__(self, datapipe: IterDataPipe[Any], num_instances: int, buffer_size: int) -> None:
@@ -76,9 +79,6 @@ class Hub(IterDataPipe[Any]):
             shared = self._plain_pass = SharedPass(cursor.child(self), range(self.num_instances))
         return shared
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_plain_pass"}
-
 
 class Child(IterDataPipe[T]):
     """One output of a fork, demux or unzip."""
@@ -89,9 +89,10 @@ class Child(IterDataPipe[T]):
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         hub, number = self.main_datapipe, self.instance_id
-        shared = hub._pass_for(cursor, number)
         position, anchor = cursor.saved_or((0, _START))
         holder = object()
+        with _joining:
+            shared = hub._pass_for(cursor, number)
         if cursor.saved is None:  # at once: it is the call to iter() that starts a new pass
             shared.join(number, holder, position, anchor)
 
@@ -101,9 +102,11 @@ class Child(IterDataPipe[T]):
             if seat is None or cursor.saved is not None:
                 seat = shared.join(number, holder, position, anchor)
             while seat.holder is holder:
-                if not seat.queue and not shared.fill(seat):
-                    seat.finished = True
-                    return
+                if not seat.queue:
+                    with shared.lock:
+                        if not shared.fill(seat):
+                            seat.finished = True
+                            return
                 position, anchor, item = seat.queue.popleft()
                 try:
                     yield item if view is None else view(item)
@@ -134,6 +137,7 @@ class Seat:
 class SharedPass:
     def __init__(self, cursor: Cursor, readers: Iterable[int]) -> None:
         self.seats = {number: Seat() for number in readers}
+        self.lock = RLock()  # children below a prefetch are read from different threads
         self._cursor = cursor
         self._hub: Hub = cursor.pipe
         self._items: Iterator[Any] | None = None
@@ -143,6 +147,10 @@ class SharedPass:
         self._error: BaseException | None = None
 
     def join(self, number: int, holder: object, position: int, anchor: Mark) -> Seat:
+        with self.lock:
+            return self._join(number, holder, position, anchor)
+
+    def _join(self, number: int, holder: object, position: int, anchor: Mark) -> Seat:
         if self._anchor is None:
             self._go_to(anchor)
             for other in self.seats.values():

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from headrace._core.base import functional_datapipe, new_form
 from headrace._core.cursor import Cursor
 from headrace._core.lengths import source_length
 from headrace._core.marks import Mark
-from headrace._core.pipe import IterDataPipe, functional_datapipe, new_form
+from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._pipes.lines import check_text_arguments, labelled_data, text_reading
 from headrace._pipes.reading import Reading, read_each

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import NoLengthError, SizeError, warn
 from headrace._core.lengths import source_length
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 
 T = TypeVar("T")
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, warn
 from headrace._core.marks import Mark
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._pipes.reading import Reading, named_data, read_each
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NoReturn
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.lengths import given_length
 from headrace._core.marks import Mark
-from headrace._core.pipe import IterDataPipe, functional_datapipe, is_pipe
+from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import derive
 from headrace._io.patterns import mask_list, matcher
 from headrace._pipes.reading import PathLike, Reading, read_each

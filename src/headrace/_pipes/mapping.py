@@ -8,16 +8,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, NoLengthError
 from headrace._core.graph import function_name
 from headrace._core.lengths import source_length
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 from headrace._io.wrapper import SCALARS, janitor
 from headrace._pipes.columns import Columns, check_arity, on_columns, replacing_columns, single_column
 from headrace._pipes.expanding import expand_each
 
 T = TypeVar("T")
+
+
+def map_each(cursor: Cursor, source: Iterable[Any], fn: Callable[[Any], T]) -> Iterator[T]:
+    for item in cursor.through(source):
+        try:
+            yield fn(item)
+        except Exception as error:
+            cursor.failed(error)
 
 
 @functional_datapipe("map")
@@ -45,12 +54,7 @@ class Mapper(IterDataPipe[T]):
         self.output_col = single_column(input_col, output_col)
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        fn = replacing_columns(self.fn, self.input_col, self.output_col)
-        for item in cursor.through(self.datapipe):
-            try:
-                yield fn(item)
-            except Exception as error:
-                cursor.failed(error)
+        return map_each(cursor, self.datapipe, replacing_columns(self.fn, self.input_col, self.output_col))
 
     def _settings(self) -> dict[str, Any]:
         return {"fn": self.fn, "input_col": self.input_col, "output_col": self.output_col}

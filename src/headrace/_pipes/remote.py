@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, HeadraceError, warn
 from headrace._core.lengths import source_length
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 from headrace._io.network import Network, drive_id, is_drive
 from headrace._io.stream import Stream
 

@@ -7,10 +7,11 @@ from enum import IntEnum
 from itertools import islice
 from typing import Any, TypeVar
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, UsageError
 from headrace._core.lengths import length_of
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 
 T = TypeVar("T")
 

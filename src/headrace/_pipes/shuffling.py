@@ -7,17 +7,17 @@ the buffer holds, and a resume need only go back to the mark at which that round
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, islice
-from operator import mod
 from typing import Any, Self, TypeVar
 
+from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import SizeError
 from headrace._core.lengths import length_of
 from headrace._core.marks import Mark, check_replay, counted, progress, replay
-from headrace._core.pipe import IterDataPipe, functional_datapipe
-from headrace._core.seeds import derive, random_words
+from headrace._core.pipe import IterDataPipe
+from headrace._core.seeds import derive, drain_randomly, picks
 from headrace._pipes.batching import UnBatcher
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ def _mix(
                 begin_round(number)
             slots, last = every_slot_twice.copy(), -1
             # Fisher-Yates, one step an item.
-            for last, pick, item in zip(range(2 * size - 1, -1, -1), _picks(2 * size, seed, number), items):  # noqa: B905
+            for last, pick, item in zip(range(2 * size - 1, -1, -1), picks(2 * size, seed, number), items):  # noqa: B905
                 slot = slots[pick]
                 slots[pick] = slots[last]
                 displaced = buffer[slot]
@@ -117,11 +117,4 @@ def _mix(
                 yield displaced
             if last:
                 break
-    for pick in _picks(len(buffer), seed, "rest"):
-        buffer[pick], buffer[-1] = buffer[-1], buffer[pick]
-        yield buffer.pop()
-
-
-def _picks(length: int, *key: object) -> Iterable[int]:
-    """Return a random number below ``length``, one below ``length - 1``, and so on."""
-    return map(mod, random_words(length, *key), range(length, 0, -1))
+    yield from drain_randomly(buffer, seed, "rest")

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, Literal
 
+from headrace._core.base import functional_datapipe
 from headrace._core.errors import ArgumentError, UsageError, warn
 from headrace._core.lengths import no_length, source_length
-from headrace._core.pipe import IterDataPipe, functional_datapipe
+from headrace._core.pipe import IterDataPipe
 from headrace._io.wrapper import janitor
 from headrace._pipes.columns import check_callable
 from headrace._pipes.hub import Hub
@@ -22,6 +23,13 @@ from headrace._pipes.hub import Hub
 def _check_count(num_instances: int) -> None:
     if num_instances < 1:
         raise ArgumentError(f"num_instances must be larger than 0, not {num_instances}.")
+
+
+def kept_columns(sequence_length: int, columns_to_skip: Sequence[int] | None) -> list[int]:
+    columns = [column for column in range(sequence_length) if column not in (columns_to_skip or ())]
+    if not columns:
+        raise UsageError("All instances are being filtered out: check sequence_length and columns_to_skip.")
+    return columns
 
 
 class _Broadcast(Hub):
@@ -144,11 +152,7 @@ class UnZipper(IterDataPipe[Any]):
         buffer_size: int = 1000,
         columns_to_skip: Sequence[int] | None = None,
     ) -> Any:
-        columns = [column for column in range(sequence_length) if column not in (columns_to_skip or ())]
-        if not columns:
-            raise UsageError(
-                "All instances are being filtered out: check sequence_length and columns_to_skip."
-            )
+        columns = kept_columns(sequence_length, columns_to_skip)
         return Unzip(source_datapipe, columns, buffer_size).children()
 
 

@@ -1,7 +1,7 @@
 """The DataPipes API of TorchData 0.9."""
 
-from headrace._core.pipe import functional_datapipe
+from headrace._core.base import functional_datapipe
 from headrace._pipes.batching import DataChunk
-from headrace.datapipes import iter, utils
+from headrace.datapipes import iter, map, utils
 
-__all__ = ["DataChunk", "functional_datapipe", "iter", "utils"]
+__all__ = ["DataChunk", "functional_datapipe", "iter", "map", "utils"]

@@ -1,5 +1,6 @@
 """Helpers for those who write pipes."""
 
 from headrace._io.wrapper import StreamWrapper, janitor
+from headrace._pipes.prefetching import pin_memory_fn
 
-__all__ = ["StreamWrapper", "janitor"]
+__all__ = ["StreamWrapper", "janitor", "pin_memory_fn"]

@@ -1,0 +1,129 @@
+"""What iterable and map pipes share: functional forms, pickling, and the line that built them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from headrace._core import pickling
+from headrace._core.errors import ArgumentError, ArgumentTypeError, user_frame
+from headrace._core.graph import Node
+
+if TYPE_CHECKING:
+    from headrace._core.cursor import Cursor
+
+PipeClass = TypeVar("PipeClass", bound=type)
+_replaceable: set[str] = set()
+
+
+class Pipe(Node):
+    """The base of ``IterDataPipe`` and ``MapDataPipe``, each of which has its own ``functions``."""
+
+    functions: ClassVar[dict[str, Callable[..., Any]]]
+    _transient: ClassVar[tuple[str, ...]] = ()  # attributes that belong to a live pass, and that no copy gets
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = _noting_the_caller(cls.__init__)  # type: ignore[method-assign]
+
+    def _start(self, cursor: Cursor) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return type(self).__qualname__
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickling.portable(self._lasting())
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(self._lasting())
+        return twin
+
+    def _lasting(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._transient}
+
+    @classmethod
+    def _family(cls) -> type[Pipe]:
+        return next(base for base in cls.__mro__ if Pipe in base.__bases__)
+
+    @classmethod
+    def register_function(cls, function_name: str, function: Callable[..., Any]) -> None:
+        """Make ``pipe.function_name(*args)`` mean ``function(pipe, *args)`` for every pipe of this kind."""
+        family = cls._family()
+        if hasattr(family, function_name) and not hasattr(getattr(family, function_name), "_form"):
+            raise ArgumentError(f"The name {function_name!r} is already taken by {family.__name__} itself.")
+
+        def form(pipe: Pipe, /, *args: Any, **kwargs: Any) -> Any:
+            return function(pipe, *args, **kwargs)
+
+        form.__name__, form.__qualname__ = function_name, f"{family.__name__}.{function_name}"
+        form.__doc__ = function.__doc__
+        vars(form).update(__wrapped__=function, _form=True)  # __wrapped__ gives it the class's signature
+        family.functions[function_name] = function
+        _replaceable.discard(f"{family.__name__}.{function_name}")
+        setattr(family, function_name, form)
+
+    @classmethod
+    def register_datapipe_as_function(
+        cls, function_name: str, cls_to_register: type, enable_df_api_tracing: bool = False
+    ) -> None:
+        """Like ``register_function``, but refuses a name that is taken."""
+        family = cls._family()
+        if function_name in family.functions and f"{family.__name__}.{function_name}" not in _replaceable:
+            raise ArgumentError(
+                f"Cannot register {cls_to_register.__name__} as {function_name!r}: "
+                "the name is already taken. Choose another."
+            )
+        cls.register_function(function_name, cls_to_register)
+
+
+class functional_datapipe:
+    """Class decorator: makes ``pipe.name(*args)`` mean ``Class(pipe, *args)`` for every pipe.
+
+    >>> @functional_datapipe("each_twice")
+    ... class EachTwice(IterDataPipe):
+    ...     def __init__(self, source):
+    ...         self.source = source
+    ...     def __iter__(self):
+    ...         for item in self.source:
+    ...             yield from (item, item)
+    >>> list(IterableWrapper("ab").each_twice())
+    ['a', 'a', 'b', 'b']
+    """
+
+    def __init__(self, name: str, enable_df_api_tracing: bool = False) -> None:
+        self.name = name
+        self.enable_df_api_tracing = enable_df_api_tracing
+
+    def __call__(self, cls: PipeClass) -> PipeClass:
+        if not (isinstance(cls, type) and issubclass(cls, Pipe)):
+            raise ArgumentTypeError(
+                f"functional_datapipe decorates subclasses of IterDataPipe or MapDataPipe, not {cls!r}."
+            )
+        cls.register_datapipe_as_function(self.name, cls)
+        return cls
+
+
+def new_form(name: str) -> Callable[[PipeClass], PipeClass]:
+    """Register a name that TorchData 0.9 lacked. An old program may have its own use for it, and wins."""
+
+    def register(cls: Any) -> Any:
+        cls.register_datapipe_as_function(name, cls)
+        _replaceable.add(f"{cls._family().__name__}.{name}")
+        return cls
+
+    return register
+
+
+def _noting_the_caller(init: Callable[..., None]) -> Any:
+    @wraps(init)
+    def __init__(self: Pipe, /, *args: Any, **kwargs: Any) -> None:
+        if self._built_at is None:
+            frame = user_frame()[0]
+            vars(self)["_built_at"] = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        init(self, *args, **kwargs)
+
+    return __init__

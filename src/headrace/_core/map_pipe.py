@@ -1,0 +1,51 @@
+"""``MapDataPipe``, the base of pipes that are read by index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from headrace._core.base import Pipe
+from headrace._core.cursor import Cursor
+
+T_co = TypeVar("T_co", covariant=True)
+
+if TYPE_CHECKING:
+    from headrace._core.forms import MapForms
+else:
+
+    class MapForms(Generic[T_co]):
+        """At run time the functional forms are set on ``MapDataPipe`` as their classes register."""
+
+
+class MapDataPipe(Pipe, MapForms[T_co]):
+    """Items by index. Subclass it and write ``__getitem__``, and usually ``__len__``.
+
+    >>> class Squares(hr.datapipes.map.MapDataPipe):
+    ...     def __getitem__(self, index):
+    ...         return range(4)[index] ** 2
+    >>> list(Squares().map(str))
+    ['0', '1', '4', '9']
+    """
+
+    functions: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
+
+    def _start(self, cursor: Cursor) -> Iterator[T_co]:
+        """Read it as Python would: from index 0 until ``IndexError``."""
+        given = cursor.saved_or(0)
+        cursor.save = lambda: given
+        for index in count(given):
+            try:
+                item = self[index]
+            except IndexError:
+                return
+            given += 1
+            yield item
+
+
+def is_map_pipe(value: object) -> bool:
+    return isinstance(value, MapDataPipe)

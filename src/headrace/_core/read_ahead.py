@@ -1,0 +1,85 @@
+"""Reading an iterator ahead on a thread, which can be paused and stopped."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextvars import copy_context
+from typing import Generic, TypeVar
+
+from headrace._core.errors import UsageError
+
+T = TypeVar("T")
+_JOIN_SECONDS = 1.0  # a thread that is blocked in its source is left to end by itself
+
+
+class ReadAhead(Generic[T]):
+    def __init__(self, items: Iterator[T], size: int) -> None:
+        self._size = size
+        self._ready: deque[T] = deque()
+        self._changed = threading.Condition()
+        self._paused = self._reading = self._stopped = False
+        self._end: BaseException | None = None
+        self._thread = threading.Thread(
+            target=copy_context().run, args=(self._fill, items), name="headrace-prefetch", daemon=True
+        )
+        self._thread.start()
+
+    def _fill(self, items: Iterator[T]) -> None:
+        try:
+            while self._wait_for_room():
+                item = next(items)
+                with self._changed:
+                    self._ready.append(item)
+        except BaseException as error:  # StopIteration too
+            with self._changed:
+                self._end, self._reading = error.with_traceback(None) if _is_end(error) else error, False
+                self._changed.notify_all()
+
+    def _wait_for_room(self) -> bool:
+        with self._changed:
+            self._reading = False
+            self._changed.notify_all()
+            self._changed.wait_for(
+                lambda: self._stopped or (len(self._ready) < self._size and not self._paused)
+            )
+            self._reading = not self._stopped
+            return self._reading
+
+    def __iter__(self) -> Iterator[T]:
+        """Yield the items, then raise the source's error if there was one."""
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._ready or self._end or self._stopped)
+                if self._stopped:
+                    raise UsageError("This iterator has been invalidated: its prefetching was shut down.")
+                if not self._ready:
+                    break
+                item = self._ready.popleft()
+                self._changed.notify_all()
+            yield item
+        if self._end is not None and not _is_end(self._end):
+            raise self._end
+
+    def pause(self) -> None:
+        """Return once the thread has left the source alone."""
+        with self._changed:
+            self._paused = True
+            self._changed.wait_for(lambda: not self._reading)
+
+    def resume(self) -> None:
+        with self._changed:
+            self._paused = False
+            self._changed.notify_all()
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+        if self._thread is not threading.current_thread():
+            self._thread.join(_JOIN_SECONDS)
+
+
+def _is_end(error: BaseException) -> bool:
+    return isinstance(error, StopIteration)

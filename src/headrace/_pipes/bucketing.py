@@ -1,0 +1,135 @@
+"""Batches of items that are alike in length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+from typing import Any, TypeVar
+
+from headrace._core.base import functional_datapipe
+from headrace._core.cursor import Cursor
+from headrace._core.errors import ArgumentError, SizeError
+from headrace._core.pipe import IterDataPipe
+from headrace._pipes.anchoring import from_last_empty
+from headrace._pipes.batching import Batcher, DataChunk, UnBatcher
+from headrace._pipes.columns import check_callable
+from headrace._pipes.mapping import Mapper
+from headrace._pipes.random_order import InBatchShuffler
+from headrace._pipes.shuffling import Shuffler
+
+T = TypeVar("T")
+
+
+@functional_datapipe("bucketbatch")
+class BucketBatcher(IterDataPipe[Any]):
+    """Shuffles pools of ``bucket_num`` buckets of ``batch_num`` batches, sorts each bucket, and batches.
+
+    ``sort_key`` takes a whole bucket and returns it reordered. Calling this returns a chain of pipes.
+
+    >>> list(IterableWrapper([3, 0, 2, 1]).bucketbatch(2, sort_key=sorted))
+    [[0, 1], [2, 3]]
+    """
+
+    def __new__(
+        cls,
+        datapipe: IterDataPipe[Any],
+        batch_size: int,
+        drop_last: bool = False,
+        batch_num: int = 100,
+        bucket_num: int = 1,
+        sort_key: Callable[[list[Any]], Any] | None = None,
+        use_in_batch_shuffle: bool = True,
+    ) -> Any:
+        for name, size in (("batch_size", batch_size), ("batch_num", batch_num), ("bucket_num", bucket_num)):
+            if size <= 0:
+                raise SizeError(f"{name} must be larger than 0, not {size}.")
+
+        def shuffled(pipe: IterDataPipe[Any], group: int, buffer_size: int) -> IterDataPipe[Any]:
+            if use_in_batch_shuffle:
+                return UnBatcher(InBatchShuffler(Batcher(pipe, group)))
+            return Shuffler(pipe, buffer_size=buffer_size)
+
+        bucket = batch_size * batch_num
+        if sort_key is None or bucket_num > 1:
+            datapipe = shuffled(datapipe, bucket * bucket_num, bucket * bucket_num)
+        if sort_key is None:
+            return Batcher(UnBatcher(datapipe, 0), batch_size, drop_last)  # has no length, like the others
+        batches = Batcher(UnBatcher(Mapper(Batcher(datapipe, bucket), sort_key)), batch_size, drop_last)
+        return shuffled(batches, bucket_num, bucket)
+
+
+@functional_datapipe("max_token_bucketize")
+class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
+    """Fills batches up to ``max_token_count``, always with the shortest of ``buffer_size`` waiting items.
+
+    Items whose length is outside ``min_len`` to ``max_len`` are dropped. With ``include_padding``, a
+    batch costs its size times its longest item.
+
+    >>> list(IterableWrapper(["aaa", "b", "cc", "d"]).max_token_bucketize(4))
+    [['b', 'd', 'cc'], ['aaa']]
+    """
+
+    def __init__(
+        self,
+        datapipe: IterDataPipe[T],
+        max_token_count: int,
+        len_fn: Callable[[Any], int] = len,
+        min_len: int = 0,
+        max_len: int | None = None,
+        buffer_size: int = 1000,
+        include_padding: bool = False,
+    ) -> None:
+        check_callable(len_fn, "len_fn")
+        max_len = max_token_count if max_len is None else max_len
+        if not 0 <= min_len <= max_len:
+            raise ArgumentError(f"min_len must be from 0 to max_len ({max_len}), not {min_len}.")
+        if max_len > max_token_count:
+            raise ArgumentError(f"max_token_count ({max_token_count}) must be at least max_len ({max_len}).")
+        if buffer_size <= 0:
+            raise ArgumentError(f"buffer_size must be larger than 0, not {buffer_size}.")
+        self.datapipe = datapipe
+        self.max_token_count = max_token_count
+        self.len_fn = len_fn
+        self.min_len = min_len
+        self.max_len = max_len
+        self.buffer_size = buffer_size
+        self.include_padding = include_padding
+
+    def _run(self, cursor: Cursor) -> Iterator[DataChunk[T]]:
+        return from_last_empty(
+            cursor,
+            [self.datapipe],
+            lambda inputs, empty: self._batches(self._shortest_first(cursor, inputs[0])),
+        )
+
+    def _shortest_first(self, cursor: Cursor, items: Iterator[T]) -> Iterator[tuple[int, int, T]]:
+        heap: list[tuple[int, int, T]] = []
+        for arrival, item in enumerate(items):
+            try:
+                length = self.len_fn(item)
+            except Exception as error:
+                cursor.failed(error)
+                continue
+            if self.min_len <= length <= self.max_len:
+                heappush(heap, (length, arrival, item))
+                if len(heap) == self.buffer_size:
+                    yield heappop(heap)
+        while heap:
+            yield heappop(heap)
+
+    def _batches(self, items: Iterator[tuple[int, int, T]]) -> Iterator[DataChunk[T]]:
+        batch: list[T] = []
+        total = longest = 0
+        for length, _, item in items:
+            total, longest = total + length, max(longest, length)
+            if ((len(batch) + 1) * longest if self.include_padding else total) > self.max_token_count:
+                yield DataChunk(batch)
+                batch, total, longest = [], length, length
+            batch.append(item)
+        if batch:
+            yield DataChunk(batch)
+
+    def _settings(self) -> dict[str, Any]:
+        return self._named(
+            "max_token_count", "len_fn", "min_len", "max_len", "buffer_size", "include_padding"
+        )

@@ -1,0 +1,120 @@
+"""Steps that go by the position of items."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from headrace._core.base import functional_datapipe
+from headrace._core.cursor import Cursor
+from headrace._core.errors import HeadraceError, SizeError
+from headrace._core.lengths import length_of, source_length
+from headrace._core.marks import check_replay, replay
+from headrace._core.pipe import IterDataPipe
+
+T = TypeVar("T")
+
+
+class UnsupportedError(HeadraceError, NotImplementedError):
+    """The step does not handle this kind of item or argument."""
+
+
+@functional_datapipe("enumerate")
+class Enumerator(IterDataPipe[tuple[int, T]]):
+    """Yields ``(index, item)``.
+
+    >>> list(IterableWrapper("ab").enumerate(1))
+    [(1, 'a'), (2, 'b')]
+    """
+
+    def __init__(self, source_datapipe: IterDataPipe[T], starting_index: int = 0) -> None:
+        self.source_datapipe = source_datapipe
+        self.starting_index = starting_index
+
+    def _run(self, cursor: Cursor) -> Iterator[tuple[int, T]]:
+        items, before = cursor.through_counting(self.source_datapipe)
+        return enumerate(items, self.starting_index + before)
+
+    def _settings(self) -> dict[str, Any]:
+        return self._named("starting_index")
+
+    def __len__(self) -> int:
+        return source_length(self.source_datapipe)
+
+
+@functional_datapipe("add_index")
+class IndexAdder(IterDataPipe[dict[Any, Any]]):
+    """Stores each dict's position in it, under ``index_name``.
+
+    >>> list(IterableWrapper([{"x": "a"}]).add_index("id"))
+    [{'x': 'a', 'id': 0}]
+    """
+
+    def __init__(self, source_datapipe: IterDataPipe[dict[Any, Any]], index_name: str = "index") -> None:
+        self.source_datapipe = source_datapipe
+        self.index_name = index_name
+
+    def _run(self, cursor: Cursor) -> Iterator[dict[Any, Any]]:
+        for index, row in enumerate(*cursor.through_counting(self.source_datapipe)):
+            if isinstance(row, dict):
+                row[self.index_name] = index
+                yield row
+            else:
+                cursor.failed(UnsupportedError(f"add_index takes a dict, not a {type(row).__name__}."))
+
+    def __len__(self) -> int:
+        return source_length(self.source_datapipe)
+
+
+class SequentialSampler:
+    def __init__(self, data_source: Any) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class Sampler(IterDataPipe[Any]):
+    """Yields what ``sampler(*sampler_args, data_source=datapipe, **sampler_kwargs)`` yields: indices.
+
+    A random sampler resumes only if it draws the same indices again, and is refused otherwise.
+
+    >>> list(Sampler(IterableWrapper("abc")))
+    [0, 1, 2]
+    """
+
+    def __init__(
+        self,
+        datapipe: IterDataPipe[Any],
+        sampler: Callable[..., Iterable[Any]] = SequentialSampler,
+        sampler_args: tuple[Any, ...] | None = None,
+        sampler_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        if not hasattr(type(datapipe), "__len__"):
+            raise SizeError(f"Sampler needs a pipe with a length, and {type(datapipe).__name__} has none.")
+        self.datapipe = datapipe
+        self.sampler_args = sampler_args or ()
+        self.sampler_kwargs = sampler_kwargs or {}
+        self.sampler = sampler(*self.sampler_args, data_source=datapipe, **self.sampler_kwargs)
+
+    def _run(self, cursor: Cursor) -> Iterator[Any]:
+        resume_at, expected = cursor.saved_or((0, 0))
+        given = digest = 0
+
+        def indices() -> Iterator[Any]:
+            nonlocal given, digest
+            for index in self.sampler:
+                given, digest = given + 1, (31 * digest + (index if type(index) is int else 0)) % (1 << 53)
+                yield index
+
+        items = indices()
+        replay(items, resume_at, "Sampler")
+        check_replay(expected, digest, "Sampler")
+        cursor.save = lambda: (given, digest)
+        return items
+
+    def __len__(self) -> int:
+        return length_of(self.sampler, self)

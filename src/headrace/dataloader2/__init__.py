@@ -1,0 +1,1 @@
+"""The DataLoader2 API of TorchData 0.9."""
