@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from headrace._core import pickling
 from headrace._core.errors import ArgumentError, ArgumentTypeError, user_frame
 from headrace._core.graph import Node
-
-if TYPE_CHECKING:
-    from headrace._core.cursor import Cursor
 
 PipeClass = TypeVar("PipeClass", bound=type)
 _replaceable: set[str] = set()
@@ -21,15 +18,13 @@ class Pipe(Node):
     """The base of ``IterDataPipe`` and ``MapDataPipe``, each of which has its own ``functions``."""
 
     functions: ClassVar[dict[str, Callable[..., Any]]]
+    _foreign_functions: ClassVar[Mapping[str, Callable[..., Any]]] = {}  # torch's, once it is loaded
     _transient: ClassVar[tuple[str, ...]] = ()  # attributes that belong to a live pass, and that no copy gets
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "__init__" in vars(cls):
             cls.__init__ = _noting_the_caller(cls.__init__)  # type: ignore[method-assign]
-
-    def _start(self, cursor: Cursor) -> Iterator[Any]:
-        raise NotImplementedError
 
     def __repr__(self) -> str:
         return type(self).__qualname__
@@ -57,6 +52,8 @@ class Pipe(Node):
             raise ArgumentError(f"The name {function_name!r} is already taken by {family.__name__} itself.")
 
         def form(pipe: Pipe, /, *args: Any, **kwargs: Any) -> Any:
+            if form.__qualname__ in _replaceable and function_name in family._foreign_functions:
+                return family._foreign_functions[function_name](pipe, *args, **kwargs)
             return function(pipe, *args, **kwargs)
 
         form.__name__, form.__qualname__ = function_name, f"{family.__name__}.{function_name}"
@@ -99,11 +96,12 @@ class functional_datapipe:
         self.enable_df_api_tracing = enable_df_api_tracing
 
     def __call__(self, cls: PipeClass) -> PipeClass:
-        if not (isinstance(cls, type) and issubclass(cls, Pipe)):
+        families = [f for f in Pipe.__subclasses__() if isinstance(cls, type) and issubclass(cls, f)]
+        if not families:
             raise ArgumentTypeError(
                 f"functional_datapipe decorates subclasses of IterDataPipe or MapDataPipe, not {cls!r}."
             )
-        cls.register_datapipe_as_function(self.name, cls)
+        families[0].register_datapipe_as_function(self.name, cls)
         return cls
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace._core.base import Pipe
 from headrace._core.errors import CheckpointError, redact
 from headrace._core.graph import Graph, Node, function_name
 from headrace._core.marks import Mark, counted, replay
@@ -81,7 +80,7 @@ class Cursor:
         return child
 
     def start(self) -> Iterator[Any]:
-        if isinstance(self.pipe, Pipe):
+        if isinstance(self.pipe, Node):
             return self.pipe._start(self)
         return self.replaying(self.pipe)
 

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+if TYPE_CHECKING:
+    from headrace._core.cursor import Cursor
 
 _CONTAINERS = (list, tuple, set, frozenset, dict)
 _LARGE = 10_000
 
 
 class Node:
-    """What the graph knows of a pipe."""
+    """What the graph knows of a pipe. Once torch is loaded, its pipes are nodes too."""
 
     _built_at: str | None = None
+    _foreign = False  # iter() on it does not pass through headrace
+
+    def _start(self, cursor: Cursor) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def _twin(self) -> Self:
+        """Return a copy that reads the same inputs, and can run beside this one."""
+        return copy(self)
 
     def _inputs(self) -> list[Node]:
         """Return the pipes that this one reads, in a stable order."""

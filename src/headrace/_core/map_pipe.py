@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -19,7 +20,7 @@ else:
         """At run time the functional forms are set on ``MapDataPipe`` as their classes register."""
 
 
-class MapDataPipe(Pipe, MapForms[T_co]):
+class MapDataPipe(Pipe, MapForms[T_co], metaclass=ABCMeta):
     """Items by index. Subclass it and write ``__getitem__``, and usually ``__len__``.
 
     >>> class Squares(hr.datapipes.map.MapDataPipe):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -23,8 +24,10 @@ else:
 
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, without the cost of importing inspect
 
+before_plain_pass: list[Callable[[IterDataPipe[Any]], None]] = []
 
-class IterDataPipe(Pipe, Forms[T_co]):
+
+class IterDataPipe(Pipe, Forms[T_co], metaclass=ABCMeta):
     """A description of a stream of items. Building one reads nothing; each ``iter()`` is a new pass.
 
     Subclass it and write ``__iter__``:
@@ -55,8 +58,11 @@ class IterDataPipe(Pipe, Forms[T_co]):
                 cls.__iter__ = _joining_the_run(own)  # type: ignore[method-assign]
 
     def __iter__(self) -> Iterator[T_co]:
-        scope = current_scope(self)
-        return Cursor(self, Run(Graph(self))).start() if scope is None else scope.open(self)
+        if (scope := current_scope(self)) is not None:
+            return scope.open(self)
+        for hook in before_plain_pass:
+            hook(self)
+        return Cursor(self, Run(Graph(self))).start()
 
     def _start(self, cursor: Cursor) -> Iterator[T_co]:
         if self._user_iter is not None:

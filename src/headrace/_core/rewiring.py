@@ -15,7 +15,9 @@ def rewire(node: Node, replacements: Mapping[int, Node]) -> None:
     """Make ``node`` read, in place of each input whose ``id`` is a key, that key's pipe."""
     wanted = {id(source) for source in node._inputs()} & replacements.keys()
     if wanted:
-        vars(node).update({name: _replaced(value, wanted, replacements) for name, value in vars(node).items()})
+        vars(node).update(
+            {name: _replaced(value, wanted, replacements) for name, value in vars(node).items()}
+        )
 
 
 def _replaced(value: Any, wanted: set[int], replacements: Mapping[int, Node]) -> Any:
@@ -39,7 +41,7 @@ def _replaced(value: Any, wanted: set[int], replacements: Mapping[int, Node]) ->
 
 def clone(root: N) -> N:
     """Copy every pipe of a graph. The copies share their functions and data with the originals."""
-    copies = {key: copy(entry.node) for key, entry in Graph(root).scan().items()}
+    copies = {key: entry.node._twin() for key, entry in Graph(root).scan().items()}
     for node in copies.values():
         rewire(node, copies)
     return copies[id(root)]  # type: ignore[return-value]

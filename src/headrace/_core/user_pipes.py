@@ -2,7 +2,7 @@
 
 Each step of it runs in a context of its own, so that ``iter(source)`` inside it joins the run. It
 resumes by replay, unless it has ``state_dict`` and ``load_state_dict``: then the inputs that it holds
-go on from their own marks.
+go on from their own marks. torch's pipes run in the same way, each unbroken stretch of them as one.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from headrace._core.cursor import Cursor
 from headrace._core.errors import invalidated
 from headrace._core.graph import Node
 from headrace._core.marks import Mark, check_replay, progress, replay
+from headrace._core.seeds import derive
 
 _active: ContextVar[Scope | None] = ContextVar("headrace_scope", default=None)
 # A thread that a user's pipe starts has no context, so it finds the scope by the input that it reads.
@@ -51,10 +52,42 @@ class Scope:
         self._restored: dict[int, tuple[int, Mark]] = {}
 
     @cached_property
+    def _held(self) -> list[Node]:
+        """The pipes that this one holds, and those that it reaches through torch's."""
+        held: list[Node] = []
+        readers = [self.pipe]
+        for reader in readers:
+            entry = self.cursor.graph.find(reader)
+            for pipe in entry.inputs if entry else ():
+                held.append(pipe)
+                if pipe._foreign and not any(pipe is other for other in readers):
+                    readers.append(pipe)
+        return held
+
+    @cached_property
     def inputs(self) -> dict[int, int]:
-        """The place of each pipe that this one holds, by ``id``."""
-        entry = self.cursor.graph.find(self.pipe)
-        return {id(pipe): place for place, pipe in enumerate(entry.inputs if entry else ())}
+        """The place of each input that can join the run, by ``id``."""
+        return {id(pipe): place for place, pipe in enumerate(self._held) if not pipe._foreign}
+
+    @cached_property
+    def foreign(self) -> list[Any]:
+        """torch's pipes in this scope. They have no cursors, and so no marks."""
+        return [pipe for pipe in (self.pipe, *self._held) if pipe._foreign]
+
+    def seed(self) -> None:
+        """Seed this pass of the pipes that have no cursor to ask."""
+        cursor, shared = self.cursor, self.cursor.run.shared
+        if cursor.run.managed:
+            for pipe in self.foreign if self.pipe._foreign else [self.pipe, *self.foreign]:
+                if hasattr(pipe, "set_seed"):
+                    pipe.set_seed((cursor if pipe is self.pipe else cursor.child(pipe)).seed())
+        elif cursor.passes:
+            # A DataLoader seeds torch's Shuffler for one pass. In the next, workers must still agree.
+            for pipe in self.foreign:
+                if cursor.pass_key and shared.get(pipe) is not None:
+                    pipe.set_seed(derive(shared[pipe], cursor.pass_key))
+                elif hasattr(pipe, "set_seed"):
+                    shared.setdefault(pipe, vars(pipe).get("_seed"))
 
     def open(self, pipe: Any) -> Iterator[Any]:
         """Serve ``iter(pipe)`` inside the user's code."""
@@ -62,7 +95,8 @@ class Scope:
         child = Cursor(pipe, self.cursor.run)
         child.passes, child.graph, child.scope = self.cursor.passes, self.cursor.graph, self
         child.epoch = self.cursor.epoch
-        if len(self.inputs) <= 1:  # skipping on one of several inputs could put them out of step
+        # Skipping on one of several inputs could put them out of step.
+        if len({id(pipe) for pipe in self._held}) <= 1:
             child.on_error = self.cursor.on_error
         if id(pipe) not in self.inputs:
             self._made += 1
@@ -89,12 +123,13 @@ class Scope:
     def save(self) -> Mark:
         if self.finished:
             return self.count, True, {}
-        if self._threaded:
+        # The children of torch's fork move one another's input on.
+        if self._threaded or any(hasattr(pipe, "main_datapipe") for pipe in self.foreign):
             return self.count, False, {}
         opened = {place: (number, child.save()) for place, (number, child) in self._latest.items()}
         inputs = sorted((place, *at) for place, at in (self._restored | opened).items())
         stateful = hasattr(self.pipe, "state_dict") and hasattr(self.pipe, "load_state_dict")
-        if stateful and self.cursor.run.managed and not self._made:
+        if stateful and self.cursor.run.managed and not self._made and not self.foreign:
             with suppress(user_state.NotPlainError):
                 state = user_state.encode(self.pipe.state_dict())
                 return self.count, False, {"state": state, "inputs": inputs}
@@ -128,9 +163,9 @@ class UserIterator(Iterator[Any]):
         else:
             if cursor.run.managed:
                 _readers.update(dict.fromkeys(scope.inputs, self))
-                if hasattr(pipe, "set_seed"):
-                    pipe.set_seed(cursor.seed())
-            pipe.reset()
+            scope.seed()
+            if not pipe._foreign:  # torch calls reset itself
+                pipe.reset()
             if "state" in route:
                 scope.restore(count, route)
             self._items = self._context.run(pipe._user_iter)

@@ -1,0 +1,142 @@
+"""TorchData's base classes were torch's own, so programs mix the two. This makes each pass for the other."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from copy import copy
+from functools import partial, wraps
+from importlib import import_module
+from random import Random
+from types import ModuleType
+from typing import Any, Generic, Self, TypeVar
+
+from headrace._core.base import Pipe, functional_datapipe
+from headrace._core.cursor import Cursor
+from headrace._core.graph import Node
+from headrace._core.map_pipe import MapDataPipe
+from headrace._core.pipe import IterDataPipe
+from headrace._core.user_pipes import UserIterator
+from headrace._io.wrapper import StreamWrapper
+from headrace._pipes import converting
+from headrace._pipes.sharding import ShardingFilter
+from headrace._pipes.shuffling import Shuffler
+
+T = TypeVar("T")
+_EQUIVALENTS = (
+    (Shuffler, "iter", "Shuffler"),
+    (ShardingFilter, "iter", "ShardingFilter"),
+    (converting.Shuffler, "map", "Shuffler"),
+    (StreamWrapper, "utils.common", "StreamWrapper"),
+)
+_SETTINGS = ("batch_size", "drop_last", "buffer_size", "_enabled", "num_of_instances", "instance_id")
+
+
+class TorchNode(Node, Generic[T]):  # Node precedes Generic here as in headrace's, so a class can have both
+    """A further base for torch's pipes, by which the engine scans, copies and runs them as a user's."""
+
+    _iter_is_generator = False
+    _passes_begun = 0
+
+    @property
+    def _foreign(self) -> bool:  # type: ignore[override]
+        return not isinstance(self, Pipe)
+
+    def _start(self, cursor: Cursor) -> Iterator[Any]:
+        return UserIterator(cursor)
+
+    def _user_iter(self: Any) -> Any:
+        return iter(self)
+
+    def _twin(self) -> Self:
+        twin = object.__new__(type(self))
+        for name, value in vars(self).items():  # torch keeps a pass's buffers on the pipe
+            vars(twin)[name] = copy(value) if isinstance(value, (list, dict, set, deque, Random)) else value
+        return twin
+
+    def _settings(self) -> dict[str, Any]:
+        if not type(self).__module__.startswith("torch."):
+            return {}
+        return {name.lstrip("_"): vars(self)[name] for name in _SETTINGS if name in vars(self)}
+
+
+class TorchIterNode(TorchNode[T]):
+    pass
+
+
+class TorchMapNode(TorchNode[T]):
+    pass
+
+
+def connect(data: ModuleType) -> None:
+    """Join headrace's classes to those of the module ``torch.utils.data``."""
+    _make_map_pipes_datasets(data.Dataset)
+    if not hasattr(data, "IterDataPipe"):
+        data.IterableDataset.register(IterDataPipe)
+        return
+    _join(IterDataPipe, data.IterDataPipe, TorchIterNode)
+    _join(MapDataPipe, data.MapDataPipe, TorchMapNode)
+    _widen_decorator(data.functional_datapipe)
+    for ours, module, name in _EQUIVALENTS:
+        ours.register(getattr(import_module(f"{data.__name__}.datapipes.{module}"), name))
+
+
+def _make_map_pipes_datasets(dataset: type) -> None:
+    """``Dataset`` is no ABC, so only a true subclass is one."""
+
+    class Dataset(dataset, Node, Generic[T]):  # type: ignore[misc]  # in the order that torch's pipes have
+        pass
+
+    MapDataPipe.__bases__ = (Pipe, Dataset, *MapDataPipe.__bases__[1:])
+
+
+def _join(ours: Any, theirs: Any, node: type) -> None:
+    theirs.register(ours)
+    theirs.__bases__ += (node,)
+    ours.register(node)  # registering theirs would be refused as a cycle
+    ours._foreign_functions = theirs.functions
+    _share_names(ours, theirs)
+
+    def __reduce_ex__(pipe: Pipe, protocol: int) -> Any:
+        """torch finds a graph by pickling each pipe while this hook is set. It never unpickles."""
+        if (hook := theirs.reduce_ex_hook) is None:
+            return object.__reduce_ex__(pipe, protocol)
+        try:
+            return hook(pipe)
+        except NotImplementedError:
+            return list, (pipe._inputs(),)
+
+    ours.__reduce_ex__ = __reduce_ex__
+
+
+def _share_names(ours: Any, theirs: Any) -> None:
+    """Let each side fall back on the other's names. Neither registry is filled, so none gets taken."""
+    their_getattr, their_dir = theirs.__getattr__, theirs.__dir__
+
+    def our_getattr(pipe: Pipe, name: str) -> Any:
+        if name in theirs.functions:
+            return partial(theirs.functions[name], pipe)
+        return object.__getattribute__(pipe, name)  # raises, with a property's own error if it was that
+
+    @wraps(their_getattr)
+    def either_getattr(pipe: Any, name: str) -> Any:
+        if name in ours.functions and name not in theirs.functions:
+            return getattr(ours, name).__get__(pipe)
+        return their_getattr(pipe, name)
+
+    ours.__getattr__, theirs.__getattr__ = our_getattr, either_getattr
+    ours.__dir__ = lambda pipe: {*object.__dir__(pipe), *theirs.functions}
+    theirs.__dir__ = lambda pipe: list({*their_dir(pipe), *ours.functions})
+
+
+def _widen_decorator(decorator: Any) -> None:
+    """torch's ``functional_datapipe`` refuses a class that lacks its metaclass, as headrace's do."""
+    decorate = decorator.__call__
+
+    @wraps(decorate)
+    def __call__(self: Any, cls: Any) -> Any:
+        if isinstance(cls, type) and issubclass(cls, Pipe):
+            return functional_datapipe(self.name)(cls)
+        return decorate(self, cls)
+
+    decorator.__call__ = __call__
