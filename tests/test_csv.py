@@ -134,9 +134,11 @@ def test_another_separator_is_reported_and_can_be_found(delimiter, word, table):
     assert rows(text, delimiter="auto") == table
 
 
-@pytest.mark.parametrize("title", ["Sales report\n", "Sales report,,\n,,\n", "Sales, 2024\nBy region\n\n"])
+@pytest.mark.parametrize(
+    "title", ["Sales report\n", "Sales report,,\n,,\n", "Sales, 2024\nBy region\n\n", "Who,,Sales\n"]
+)
 def test_a_title_is_reported_with_the_lines_to_skip(title):
-    text, count = title + "id,name,n\n1,a,2\n2,b,3\n", title.count("\n")
+    text, count = title + "id,name,n\n1,a,2\n2,b,3\nThe end\n", title.count("\n")
     with pytest.warns(UserWarning, match=rf"a\.csv.*title.*skip_lines={count}"):
         rows(text)
     assert rows(text, skip_lines=count)[0] == ["id", "name", "n"]
@@ -163,7 +165,14 @@ def test_clean_files_give_no_warning(text):
     assert rows(text) == list(csv.reader(io.StringIO(text)))
 
 
-def test_a_repeated_column_is_reported():
+def test_spaces_before_quotes_are_reported():
+    with pytest.warns(UserWarning, match="skipinitialspace=True"):
+        rows('id, text\n1, "a, b"\n2, c\n')
+    assert rows('id, text\n1, "a, b"\n', skipinitialspace=True)[1] == ["1", "a, b"]
+
+
+def test_a_repeated_column_is_reported_unless_it_is_padding():
+    assert list(file_of(b"a,,\n1,,\n").parse_csv_as_dict()) == [{"a": "1", "": ""}]
     with pytest.warns(UserWarning, match="duplicate column 'a'"):
         assert list(file_of(b"a,a\n1,2\n").parse_csv_as_dict()) == [{"a": "2"}]
 

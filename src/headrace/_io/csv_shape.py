@@ -1,16 +1,16 @@
-"""What the first lines of a CSV file say about its separator, and about a title above its header."""
+"""What the first lines of a CSV file say about its separator, and about what is above its header."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 SAMPLE_LINES = 50
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
 _MOST_TITLE_ROWS = 10
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 Rows: TypeAlias = list[list[str]]
 
@@ -54,13 +54,33 @@ def title_rows(rows: Rows) -> int:
     def is_title(row: list[str]) -> bool:  # spreadsheets pad it to the table's width
         return len(row) < width or (len(row) == width and not any(row[1:]))
 
+    if _has_two_headers(rows):
+        return 1
     count = next((index for index, row in enumerate(rows) if not is_title(row)), 0)
     title, table = [row for row in rows[:count] if any(row)], [row for row in rows[count:] if any(row)]
     if not title or count > _MOST_TITLE_ROWS or len(table) < 2:
         return 0
-    if sum(len(row) != width or is_title(row) for row in table) > len(table) // 10:
-        return 0  # short rows are normal in this file
+    if sum(len(row) != width or is_title(row) for row in table[:-1]) > len(table) // 10:
+        return 0  # short rows are normal in this file; the last may be a footer
     if any(_NUMBER.fullmatch(row[0]) for row in title):
         return 0
-    has_header = all(cell and not _NUMBER.fullmatch(cell) for cell in table[0][1:])
-    return count if has_header or all(len(row) == 1 for row in title) else 0
+    return count if _are_names(table[0][1:]) or all(len(row) == 1 for row in title) else 0
+
+
+def _has_two_headers(rows: Rows) -> bool:
+    """Look for names of groups of columns, with gaps, above the columns' names, above numbers."""
+    groups, names, *body = rows
+    if len(groups) != len(names) or all(groups[1:]) or not (any(groups[1:]) and _are_names(names)):
+        return False
+    columns = zip(*(row for row in body if len(row) == len(names)), strict=True)
+    return _are_names(filter(None, groups)) and any(all(map(_NUMBER.fullmatch, each)) for each in columns)
+
+
+def _are_names(cells: Iterable[str]) -> bool:
+    return all(cell and not _NUMBER.fullmatch(cell) for cell in cells)
+
+
+def spaces_hide_quotes(rows: Rows, without_spaces: Rows) -> bool:
+    """Say whether quoted fields fall apart only because a space stands before their quote."""
+    before, after = (_regularity([row for row in each if row])[0] for each in (rows, without_spaces))
+    return before < after == 1

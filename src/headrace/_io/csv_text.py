@@ -72,9 +72,9 @@ class Sample:
             self._dialect["quoting"] = csv.QUOTE_MINIMAL
         self.blocks: Iterator[Block] = chain(taken, blocks)
 
-    def rows(self, delimiter: str) -> csv_shape.Rows:
+    def rows(self, delimiter: str, **changes: Any) -> csv_shape.Rows:
         with suppress(_parser().Error, ValueError):  # such as a separator that is also the quote
-            return list(_parser().reader(self._lines, **{**self._dialect, "delimiter": delimiter}))
+            return list(_parser().reader(self._lines, **{**self._dialect, "delimiter": delimiter, **changes}))
         return []
 
     def separator(self, *, beyond_doubt: bool) -> str:

@@ -72,7 +72,7 @@ class _CSVReader(IterDataPipe[Any]):
 
     def _separator(self, name: str, sample: Sample) -> str:
         """Return the separator to use, and warn if the file does not look as it is about to be read."""
-        from headrace._io.csv_shape import SEPARATORS, title_rows
+        from headrace._io.csv_shape import SEPARATORS, spaces_hide_quotes, title_rows
 
         delimiter = (
             sample.separator(beyond_doubt=False) if self._finds_separator else self._dialect["delimiter"]
@@ -82,10 +82,17 @@ class _CSVReader(IterDataPipe[Any]):
                 f"{name} seems to be separated by {SEPARATORS[likely]}, but is being split at commas. "
                 f'Pass delimiter={likely!r} or delimiter="auto"; or delimiter="," if commas are right.'
             )
-        elif count := title_rows(sample.rows(delimiter)):
+        elif count := title_rows(rows := sample.rows(delimiter)):
             warn(
                 f"{name} seems to have a title above its header, which is being read as part of the table. "
                 f"Pass skip_lines={self.skip_lines + count} to leave it out."
+            )
+        elif len(set(map(len, rows))) > 1 and spaces_hide_quotes(
+            rows, sample.rows(delimiter, skipinitialspace=True)
+        ):
+            warn(
+                f"{name} has spaces after its separators, so its quoted fields are being split. "
+                "Pass skipinitialspace=True."
             )
         return delimiter
 
@@ -173,7 +180,7 @@ class CSVDictParser(_CSVReader):
                 rows, numbers = list(filter(None, rows)), list(compress(numbers, rows))
             if header is None and self._fieldnames is None and rows:
                 header, rows, numbers = tuple(rows[0]), rows[1:], numbers[1:]
-                _warn_of_repeats(name, header)
+                _warn_of_repeats(name, header, rows)
             yield position, self._dicts(header or self._fieldnames or (), rows), numbers
 
     def _dicts(self, names: Sequence[Any], rows: list[list[Any]]) -> list[dict[Any, Any]]:
@@ -189,13 +196,14 @@ class CSVDictParser(_CSVReader):
         return {**super()._settings(), "fieldnames": self._fieldnames}
 
 
-def _warn_of_repeats(name: str, header: tuple[Any, ...]) -> None:
+def _warn_of_repeats(name: str, header: tuple[Any, ...], rows: list[list[Any]]) -> None:
     seen = set()
-    for column in filter(None, header):
+    for index, column in enumerate(header):
         if column in seen:
             warn(
                 f"{name} has a duplicate column {column!r} in its header, and only the last is kept. "
                 "Pass fieldnames=, with skip_lines=1 if the file has a header; or use .parse_csv()."
             )
             return
-        seen.add(column)
+        if column or any(any(row[index : index + 1]) for row in rows):  # spreadsheets add empty columns
+            seen.add(column)
