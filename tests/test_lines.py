@@ -114,6 +114,20 @@ def test_resumes_below_a_shuffle(data):
         assert sorted(check_resume(pickle.loads(pickle.dumps(pipe)))) == ["", "b", "c", "d"]
 
 
+def test_resumes_inside_gzip_and_refuses_a_changed_file(tmp_path):
+    (path := tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"a\nb\nc\nd\n"))
+    pipe = hr.files(path).decompress().readlines(decode=True, return_path=False)
+    with blocks_of(3):
+        assert check_resume(pipe) == list("abcd")
+    first, second = (hr.Loader(IterableWrapper([path]).open_files().readlines()) for _ in range(2))
+    path.write_bytes(b"a\nb\n")
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    path.write_bytes(b"aa\nb")
+    with pytest.raises(ValueError, match="has changed"):
+        list(second)
+
+
 def test_a_resume_seeks():
     class Counting(BytesSource):
         def read_at(self, offset, size):

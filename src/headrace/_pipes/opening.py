@@ -48,5 +48,8 @@ class FileOpener(IterDataPipe[tuple[str, Any]]):
             except Exception as error:
                 cursor.failed(error)
 
+    def _settings(self) -> dict[str, Any]:
+        return {"encoding": self.encoding}
+
     def __len__(self) -> int:
         return given_length(self.length, self)
