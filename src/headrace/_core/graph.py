@@ -14,6 +14,8 @@ class Node:
     """What the graph knows of a pipe."""
 
     _built_at: str | None = None
+    # What it makes of an item does not depend on other items, so a cache may feed it one at a time.
+    _itemwise = False
 
     def _inputs(self) -> list[Node]:
         """Return the pipes that this one reads, in a stable order."""

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from headrace._core.errors import HeadraceError
 from headrace._store.leftovers import remove, sweep, temporary_path
-from headrace._store.syncing import start_write_back, sync_files
+from headrace._store.syncing import WRITE_BACK_BYTES, start_write_back, sync_files
 
-_WRITE_BACK_BYTES = 8 << 20
 _FULL = "The disk is full. Free some space, or choose another folder"
 _DENIED = "Make the folder writable, or choose another"
 _ADVICE = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _FULL) | dict.fromkeys(
@@ -81,7 +81,7 @@ class AtomicFile:
         except OSError as error:
             raise write_error(self.path, error) from error
         self.size += len(block)
-        if self.size - self._written_back >= _WRITE_BACK_BYTES:
+        if self.size - self._written_back >= WRITE_BACK_BYTES:
             start_write_back(self._file.fileno(), self._written_back)
             self._written_back = self.size
 
@@ -126,6 +126,40 @@ def write_all(descriptor: int, block: bytes | bytearray | memoryview) -> None:
     done = os.write(descriptor, block)
     while done < len(block):
         done += os.write(descriptor, memoryview(block)[done:])
+
+
+def stage(path: str, blocks: Iterable[bytes]) -> AtomicFile:
+    """Write all of ``blocks``, and return the file closed, for the caller to commit or discard."""
+    file = AtomicFile(path)
+    try:
+        for block in blocks:
+            file.write(block)
+        file.close()
+    except BaseException:
+        file.discard()
+        raise
+    return file
+
+
+def overwrite(path: str, blocks: Iterable[bytes]) -> None:
+    """Do atomically what ``open(path, "wb")`` does: write through a link, and keep the permissions."""
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        mode = None
+    if mode is not None and not stat.S_ISREG(mode):  # a rename would destroy a device or a named pipe
+        with writing(path):
+            device = open(path, "wb", buffering=0)  # noqa: SIM115
+        with device:
+            for block in blocks:
+                with writing(path):
+                    write_all(device.fileno(), block)
+        return
+    with stage(os.path.realpath(path) if os.path.islink(path) else path, blocks) as file:
+        if mode is not None:
+            with suppress(OSError):
+                os.chmod(file.temporary, stat.S_IMODE(mode))
+        file.commit()
 
 
 def write_atomically(path: str, content: bytes, *, sync: bool = True) -> None:

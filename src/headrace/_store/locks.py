@@ -17,7 +17,7 @@ from headrace._store.atomic import writing
 from headrace._store.layout import beside
 
 _SUFFIX = ".headrace-lock"
-_FILLING = b"headrace-lock 1\n"
+_CREATING, _REPLACING = b"headrace-lock 1 creating\n", b"headrace-lock 1 replacing\n"
 _open: set[Lock] = set()
 
 
@@ -39,6 +39,7 @@ class Lock:
     Attributes:
         exclusive: False on a file system with no locks: others may be doing the same work.
         abandoned: The last owner called ``begin_filling()`` and never released the lock.
+        was_absent: There was nothing at ``path`` when the filling began, so all that is there is its work.
 
     >>> with Lock("a.txt"):
     ...     os.listdir()
@@ -49,7 +50,7 @@ class Lock:
 
     def __init__(self, path: str, timeout: float | None = None) -> None:
         self.path, self.timeout = path, timeout
-        self.exclusive = self.abandoned = False
+        self.exclusive = self.abandoned = self.was_absent = False
         self._file = os.path.abspath(beside(path, _SUFFIX))
         self._descriptor: int | None = None
         self._owner: tuple[int, int] | None = None
@@ -79,10 +80,10 @@ class Lock:
             try:
                 with suppress(BlockingIOError, FileNotFoundError):
                     self.exclusive = _lock(descriptor)
-                    status = os.fstat(descriptor)
-                    self.abandoned = status.st_size > 0
+                    word = os.read(descriptor, len(_REPLACING))
+                    self.abandoned, self.was_absent = bool(word), word == _CREATING
                     # The last owner removes the file, and a lock on a removed file excludes nobody.
-                    taken = os.path.samestat(status, os.stat(self._file))
+                    taken = os.path.samestat(os.fstat(descriptor), os.stat(self._file))
             finally:
                 if not taken:
                     self.drop_descriptor()
@@ -91,12 +92,23 @@ class Lock:
     def begin_filling(self) -> None:
         """Leave word for the next owner, should this one die, that ``path`` may be half written."""
         if self._descriptor is not None and not self.abandoned:
+            self.was_absent = not os.path.lexists(self.path)
             with writing(self.path):
-                os.write(self._descriptor, _FILLING)
+                os.write(self._descriptor, _CREATING if self.was_absent else _REPLACING)
+
+    def end_filling(self) -> None:
+        """Take that word back: ``path`` is whole, though the lock may be held for a while yet."""
+        with suppress(OSError):
+            os.truncate(self._file, 0)
+
+    def abandon(self) -> None:
+        """Release the lock as death would, so that the next owner distrusts ``path``."""
+        self._owner = None
+        self.drop_descriptor()
 
     def drop_descriptor(self) -> None:
         """Stop excluding others, but keep the file until release. To them the lock looks abandoned."""
-        descriptor, self._descriptor = self._descriptor, None
+        descriptor, self._descriptor, self.exclusive = self._descriptor, None, False
         _open.discard(self)
         if descriptor is not None:
             os.close(descriptor)
@@ -107,8 +119,7 @@ class Lock:
         if self._owner is not None and self._owner[0] == os.getpid():
             with suppress(OSError):
                 os.unlink(self._file)
-        self._owner = None
-        self.drop_descriptor()
+        self.abandon()
 
 
 def _lock(descriptor: int) -> bool:

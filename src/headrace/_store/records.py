@@ -19,6 +19,11 @@ from headrace._io.local import FileSource
 from headrace._store.atomic import write_atomically
 from headrace._store.layout import identity_of, make_key, place
 
+try:
+    from isal.isal_zlib import crc32
+except ImportError:
+    from zlib import crc32  # type: ignore[assignment]
+
 _ATTRIBUTE = "user.headrace"
 _VERSION = 1
 
@@ -26,7 +31,7 @@ _VERSION = 1
 class Record(NamedTuple):
     size: int
     mtime_ns: int
-    digests: dict[str, str]  # lower-case hex, by hashlib's name
+    digests: dict[str, str]  # lower-case hex, by hashlib's name or "crc32"
 
     def describes(self, status: os.stat_result) -> bool:
         return (self.size, self.mtime_ns) == (status.st_size, status.st_mtime_ns)
@@ -35,8 +40,20 @@ class Record(NamedTuple):
 _unsaved: dict[tuple[str, int], Record] = {}  # for read-only caches, by path and inode
 
 
+class _Crc32:
+    """Notices damage at a fraction of a real digest's cost."""
+
+    value = 0
+
+    def update(self, block: bytes) -> None:
+        self.value = crc32(block, self.value)
+
+    def hexdigest(self) -> str:
+        return f"{self.value:08x}"
+
+
 def new_hash(algorithm: str) -> Any:
-    return hashlib.new(algorithm, usedforsecurity=False)
+    return _Crc32() if algorithm == "crc32" else hashlib.new(algorithm, usedforsecurity=False)
 
 
 def hash_file(path: str, algorithms: Iterable[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+WRITE_BACK_BYTES = 8 << 20
 _FEW_FILES = 16
 _SYNC_FILE_RANGE_WRITE = 2
 

@@ -1,0 +1,81 @@
+"""What ``unpack`` and ``cached_map`` take: a promise, a path or a ``(name, stream)`` pair."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from headrace._core.settings import Limits
+from headrace._io.local import FileSource
+from headrace._io.source import Source
+from headrace._io.stream import rest_of
+from headrace._pipes.cached_step import Promise
+from headrace._pipes.reading import named_stream
+
+
+class Input(NamedTuple):
+    """A file that a cached step may have to read.
+
+    Attributes:
+        name: Its base name, fit for a file.
+        identity: Plain data that changes with its content.
+    """
+
+    name: str
+    identity: object
+    fetch: Callable[[], Source]
+
+
+def input_of(item: Any, step: object, home: str, limits: Limits) -> Input:
+    from headrace._io.network import is_http, name_in, safe_name
+    from headrace._store.layout import identity_of
+
+    if isinstance(item, Promise):
+        return Input(item.name, item.identity, lambda: FileSource(item.make()))
+    name, stream = named_stream(item, step)
+    source = rest_of(stream)
+    if isinstance(source, FileSource):
+        identity = identity_of(home, source.path) or _of_local_file(source)
+        return Input(os.path.basename(source.path), identity, lambda: source)
+    name = (name_in if is_http(name) else safe_name)(name) or "file"
+    if url := _plain_url(source):
+        return Input(name, ["url", url], lambda: source)
+    digest, copy = _hashed(source, limits)
+    return Input(name, ["sha256", digest], lambda: copy)
+
+
+def _of_local_file(source: FileSource) -> object:
+    # The stamp has the size, and samples the content, since a quick rewrite may keep the mtime.
+    return ["file", os.path.realpath(source.path), os.stat(source.path).st_mtime_ns, source.stamp()]
+
+
+def _plain_url(source: Source) -> str | None:
+    """Return the source's URL, if that alone says what it is: no parameter or header chooses the content."""
+    if source.random_access or source.parent is not None:
+        return None
+    from headrace._io.http import HttpSource
+
+    return source._file.url if isinstance(source, HttpSource) and not source._file.network.options else None
+
+
+def _hashed(source: Source, limits: Limits) -> tuple[str, Source]:
+    """Read the source, and return its digest and something that is cheap to read again."""
+    from hashlib import sha256
+
+    from headrace._io.spool import spool
+
+    digest = sha256()
+
+    def blocks() -> Iterator[bytes]:
+        for block in source.blocks():
+            digest.update(block)
+            yield block
+
+    copy = source
+    if source.random_access:
+        for _ in blocks():
+            pass
+    else:
+        copy = spool(source.name, blocks(), limits)
+    return digest.hexdigest(), copy

@@ -1,0 +1,106 @@
+"""``unpack``: archives to the paths of their members, extracted once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from headrace._core.cursor import Cursor
+from headrace._core.errors import NotFoundError
+from headrace._core.marks import Mark
+from headrace._core.pipe import IterDataPipe, new_form
+from headrace._core.settings import Limits, cache_home
+from headrace._io.patterns import mask_list
+from headrace._io.source import Source
+from headrace._pipes.cached_input import input_of
+from headrace._pipes.cached_step import CachedStep, Promise, promised
+from headrace._pipes.listing import listing
+from headrace._pipes.reading import Reading, read_each
+
+if TYPE_CHECKING:
+    from headrace._store.folders import Draft
+
+_NAMES_SHOWN = 5
+_NAMES_COMPARED = 20_000
+
+
+@new_form("unpack")
+class Unpacker(CachedStep):
+    """Extracts the members of each archive that match ``masks`` into the cache, and yields their paths.
+
+    Masks are fnmatch patterns on a member's whole path, in which ``*`` crosses ``/``. No match is an error.
+
+    >>> import zipfile
+    >>> with zipfile.ZipFile("a.zip", "w") as archive:
+    ...     archive.writestr("texts/de.txt", "Hallo")
+    ...     archive.writestr("texts/en.txt", "Hello")
+    >>> [Path(path).read_text() for path in hr.files("a.zip").unpack("*/en.txt")]
+    ['Hello']
+    """
+
+    _itemwise = True
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], masks: str | Iterable[str] = "") -> None:
+        self.source_datapipe = source_datapipe
+        self.masks = mask_list(masks)
+        self._home, self._limits = cache_home(), Limits.from_environment()
+
+    def _promises(self, cursor: Cursor) -> Iterator[Promise]:
+        return read_each(cursor, promised(self.source_datapipe), self._begin)
+
+    def _begin(self, item: Any, position: Mark) -> Reading[Promise]:
+        from headrace._store.folders import CachedFolder
+        from headrace._store.layout import identity, make_key
+
+        archive = input_of(item, self, self._home, self._limits)
+        key = make_key("unpack", archive.identity, sorted(set(self.masks)))
+        folder = CachedFolder(self._home, "unpacked", key, archive.fetch, self._extract)
+        names = folder.names()
+        promises = [
+            Promise(name.rpartition("/")[2], identity("unpacked", key, name), partial(folder.path, name))
+            for name in names
+        ]
+        stamp = listing(archive.name, names, str).stamp
+        return Reading(
+            archive.name, iter([(None, promises)]), stamp, lambda _, __, at: f"{archive.name}, {names[at]}"
+        )
+
+    def _extract(self, archive: Source, draft: Draft) -> None:
+        from headrace._io.archives import members
+
+        try:
+            for name, content in members(archive, self._limits, self.masks):
+                draft.write(name, content.blocks())
+                content.release()
+            if not draft.files:
+                raise self._no_match(archive)
+        finally:
+            archive.release()
+
+    def _no_match(self, archive: Source) -> NotFoundError:
+        from difflib import get_close_matches
+        from itertools import islice
+
+        from headrace._io.archives import members
+
+        names = []
+        for name, content in islice(members(archive, self._limits), _NAMES_COMPARED):
+            names.append(name)
+            content.release()
+        if not names:
+            return NotFoundError(f"{archive.name} holds no files, so there is nothing to unpack.")
+        # A mask is compared with as much of a name's end as it spells out.
+        wanted = self.masks[0].replace("*", "")
+        by_end: dict[str, list[str]] = {}
+        for name in names:
+            by_end.setdefault(name[-len(wanted) :], []).append(name)
+        ends = get_close_matches(wanted, by_end, _NAMES_SHOWN, cutoff=0)
+        near = [name for end in ends for name in by_end[end]][:_NAMES_SHOWN]
+        return NotFoundError(
+            f"No member of {archive.name} matches {', '.join(map(repr, self.masks))}. The nearest names are: "
+            f"{', '.join(near)}. A mask must match a member's whole path; begin it with * to match the end."
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        return {"masks": self.masks}
