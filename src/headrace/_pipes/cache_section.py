@@ -81,7 +81,12 @@ class Section:
         for item in files:
             path = destination(item, self._filepath_fn)
             owner = missing.get(os.path.abspath(path), (pulled,))[0] or next(iter(missing.values()))[0]
-            if self._keeps_progress and previous and previous not in (owner, pulled) and previous.is_one_to_one():
+            if (
+                self._keeps_progress
+                and previous
+                and previous not in (owner, pulled)
+                and previous.is_one_to_one()
+            ):
                 previous.commit()
             owner.write(path, files.blocks(*item))
             previous = owner

@@ -120,7 +120,7 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
             return read_each(cursor, holder.source_datapipe, one_input)
 
         def all_inputs(_: None, position: Mark) -> Reading[str]:
-            items, _ = cursor.open(holder.source_datapipe)
+            items = cursor.child(holder.source_datapipe).start()
             paths = section.paths(cursor, [keyed(item) for item in items])
             return listing("The list of cached files", paths, os.path.basename)
 

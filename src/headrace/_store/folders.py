@@ -79,7 +79,9 @@ class Draft:
         """Add a file that other code has written in the folder."""
         path = self.path(name)
         status = os.stat(path)
-        self.files[name] = Listed(name, status.st_size, status.st_mtime_ns, hash_file(path, ["crc32"])["crc32"])
+        self.files[name] = Listed(
+            name, status.st_size, status.st_mtime_ns, hash_file(path, ["crc32"])["crc32"]
+        )
 
 
 Fill: TypeAlias = Callable[[Any, Draft], None]

@@ -22,7 +22,7 @@ from headrace._store.layout import identity_of, make_key, place
 try:
     from isal.isal_zlib import crc32
 except ImportError:
-    from zlib import crc32  # type: ignore[assignment]
+    from zlib import crc32
 
 _ATTRIBUTE = "user.headrace"
 _VERSION = 1
