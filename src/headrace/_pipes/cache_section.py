@@ -9,14 +9,22 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import UsageError
+from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Node
 from headrace._pipes.saving import IncomingFiles, destination
+from headrace._pipes.sharding import ShardingFilter
 
 if TYPE_CHECKING:
     from headrace._store.user_entry import Rules, UserEntry
 
 _LOCKS_HELD = 32  # each takes a descriptor; rivals for the same inputs all wait at the first
+_ITEMWISE = frozenset({  # besides the classes that set ``_itemwise``
+    "ArchiveReader", "Bz2FileLoader", "CSVDictParser", "CSVParser", "ChunkReader", "Decompressor",
+    "FileLister", "FileOpener", "Filter", "FlatMapper", "GDriveReader", "HashChecker", "HttpReader",
+    "JsonLinesParser", "JsonParser", "LengthSetter", "LineReader", "Mapper", "OnlineReader",
+    "RarArchiveLoader", "StreamReader", "TarArchiveLoader", "TarArchiveReader", "UnBatcher",
+    "XzFileLoader", "ZipArchiveLoader", "ZipArchiveReader",
+})  # fmt: skip
 
 
 class Section:
@@ -34,6 +42,12 @@ class Section:
         while node is not holder and len(inputs := node._inputs()) == 1:
             chain.append(node)
             node = inputs[0]
+        if any(isinstance(step, ShardingFilter) and step.num_of_instances > 1 for step in chain):
+            warn(
+                "A sharding_filter between on_disk_cache() and end_caching() divides only the inputs that "
+                "are missing, so workers will repeat files and may lose some. Move sharding_filter() above "
+                "on_disk_cache() or below end_caching()."
+            )
         self.is_itemwise = node is holder and all(_is_itemwise(s) and not _is_users(s) for s in chain)
         # Most user pipes are downloaders, whose finished files are worth keeping when a later one fails.
         # After a step that counts or pairs items, a rerun on the rest would give them other content.
@@ -97,20 +111,8 @@ class Section:
 
 
 def _is_users(step: Node) -> bool:
-    return getattr(step, "_user_iter", None) is not None or not _is_built_in(step)
-
-
-def _is_built_in(step: Node) -> bool:
-    return type(step).__module__.startswith("headrace.")
+    return getattr(step, "_user_iter", None) is not None or not type(step).__module__.startswith("headrace.")
 
 
 def _is_itemwise(step: Node) -> bool:
     return step._itemwise or type(step).__name__ in _ITEMWISE
-
-
-_ITEMWISE = frozenset({
-    "ArchiveReader", "Bz2FileLoader", "CSVDictParser", "CSVParser", "ChunkReader", "Decompressor",
-    "FileLister", "FileOpener", "Filter", "FlatMapper", "GDriveReader", "HashChecker", "HttpReader",
-    "JsonParser", "LengthSetter", "LineReader", "Mapper", "OnlineReader", "RarArchiveLoader", "StreamReader",
-    "TarArchiveLoader", "UnBatcher", "XzFileLoader", "ZipArchiveLoader",
-})  # fmt: skip

@@ -120,11 +120,11 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
             return read_each(cursor, holder.source_datapipe, one_input)
 
         def all_inputs(_: None, position: Mark) -> Reading[str]:
-            items = cursor.child(holder.source_datapipe).start()
-            paths = section.paths(cursor, [keyed(item) for item in items])
+            paths = section.paths(cursor, [keyed(item) for item in source.start()])
             return listing("The list of cached files", paths, os.path.basename)
 
-        cursor.on_error = None  # skipping would lose every input, not one
+        source = cursor.child(holder.source_datapipe)
+        cursor.on_error = None  # skipping the section would lose every input, not one
         return read_each(cursor, [None], all_inputs)
 
     def __len__(self) -> int:

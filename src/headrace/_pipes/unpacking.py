@@ -69,14 +69,11 @@ class Unpacker(CachedStep):
     def _extract(self, archive: Source, draft: Draft) -> None:
         from headrace._io.archives import members
 
-        try:
-            for name, content in members(archive, self._limits, self.masks):
-                draft.write(name, content.blocks())
-                content.release()
-            if not draft.files:
-                raise self._no_match(archive)
-        finally:
-            archive.release()
+        for name, content in members(archive, self._limits, self.masks):
+            draft.write(name, content.blocks())
+            content.release()
+        if not draft.files:
+            raise self._no_match(archive)
 
     def _no_match(self, archive: Source) -> NotFoundError:
         from difflib import get_close_matches
