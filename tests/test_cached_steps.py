@@ -49,7 +49,9 @@ def repeat(source, target, times=2):
 
 
 @given(
-    st.lists(st.tuples(st.sampled_from(["x.t", "é.u", "a/x.t", "a/b/y.u", "b/é.t"]), st.binary()), min_size=1),
+    st.lists(
+        st.tuples(st.sampled_from(["x.t", "é.u", "a/x.t", "a/b/y.u", "b/é.t"]), st.binary()), min_size=1
+    ),
     st.sampled_from(["*", "*.t", "a/*", "?.?"]),
 )
 def test_unpack_agrees_with_fnmatch_and_the_last_of_a_name_wins(members, mask):

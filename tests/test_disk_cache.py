@@ -241,7 +241,10 @@ def test_what_a_dead_owner_created_is_removed_before_the_section_runs_again():
 
     Path("a").write_text("who")
     Path("a.headrace-lock").write_text("headrace-lock 1 creating\n")
-    assert (texts(cached("a", lambda held: held.map(append).open_files("b"))), os.listdir()) == (["whole"], ["a"])
+    assert (texts(cached("a", lambda held: held.map(append).open_files("b"))), os.listdir()) == (
+        ["whole"],
+        ["a"],
+    )
 
 
 def test_a_waiter_times_out_and_never_takes_a_claimed_key_for_a_hit():
