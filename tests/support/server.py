@@ -207,8 +207,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
 
     def _begin(self, code, headers):
-        self.send_response(code)
-        for name, value in headers.items():
+        self.send_response_only(code)
+        for name, value in {"Date": self.date_time_string(), **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
 

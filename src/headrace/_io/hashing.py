@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 from headrace._core.errors import ChecksumError
 from headrace._io.source import BLOCK, SequentialSource, Source
 
-_BATCHES_AHEAD = 4
+_BATCHES_AHEAD = 2
+_FEW_BLOCKS = 4
 
 
 def new_hash(algorithm: str, data: bytes = b"") -> Any:
@@ -65,9 +66,10 @@ class Hasher:
 
     def _hash(self, batches: Iterable[list[bytes]]) -> None:
         for batch in batches:
-            block = b"".join(batch)  # each call has to win the GIL back, so make few
-            for each in self._hashes.values():
-                each.update(block)
+            # Each call has to win the GIL back, so small blocks are worth the copy that joins them.
+            for block in batch if len(batch) <= _FEW_BLOCKS else [b"".join(batch)]:
+                for each in self._hashes.values():
+                    each.update(block)
 
     def digests(self) -> dict[str, str]:
         self.__exit__()

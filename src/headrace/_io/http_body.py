@@ -51,6 +51,7 @@ class Body:
     Attributes:
         size: The length of the whole file, if the response tells it.
         recoded: It was compressed in transit, so the server's offsets are not the file's.
+        framed: It says where it ends, so a cut cannot pass for the end.
     """
 
     def __init__(self, url: str, response: requests.Response, start: int = 0) -> None:
@@ -62,8 +63,11 @@ class Body:
         self._decode = self._shelved = False
         self._lock, self._used = threading.Lock(), next(_clock)
         self.close = weakref.finalize(self, _close, self._used, response)
-        if (length := response.raw.length_remaining) is not None:
+        if response.is_redirect:  # left unfollowed, and requests has read it already
+            self._held, self._coding = response.content, ""
+        elif (length := response.raw.length_remaining) is not None:
             self.size = start + length
+        self.framed = self.size is not None or bool(response.raw.chunked)
         _make_room()
         _open[self._used] = weakref.ref(self)
 

@@ -134,7 +134,7 @@ def translated(url: str, error: Exception) -> RequestError:
     if isinstance(error, ValueError):
         return InvalidRequestError(
             f"Cannot request {url.partition('?')[0]} ({type(error).__name__}). "
-            "Check the URL, which must begin with http:// or https://, and any headers."
+            "Check the URL, which must begin with http:// or https://, and the headers and timeout."
         )
     return ConnectError(f"The connection for {url} failed ({reason}). Check the URL and the network.")
 

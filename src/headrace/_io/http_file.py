@@ -123,10 +123,11 @@ class RemoteFile:
         known, self.joined = self.version, self.joined or offset > 0
         if known is not None and self.seeks and offset:
             start = min(offset, known.size - 1) if known.size else offset  # past the end there is no range
-            condition = {"If-Range": known.tag} if known.tag and not known.tag.startswith("W/") else {}
+            condition = {"If-Range": known.tag} if known.tag else {}
             response = self._get({"Range": f"bytes={start}-", **condition})
             if response.status_code not in (206, 416):
-                return self._whole(response)
+                whole, self._ranges = self._whole(response), False
+                return whole
             if (body := self._part(response, start, known)) is not None:
                 return body
             self._ranges = False
@@ -142,7 +143,8 @@ class RemoteFile:
                 and size is not None
                 and known.size in (None, size)
                 and response.raw.length_remaining in (None, stop - first)
-                and (_tag(response), coding_of(response)) == (known.tag, known.coding)
+                and known.tag in ("", _tag(response))
+                and known.coding == coding_of(response)
             ):
                 self.version = known._replace(size=size)
                 body = Body(self.url, response, first)
@@ -158,8 +160,10 @@ class RemoteFile:
             raise status_error(self.url, finish_page(response))
         body = Body(self.url, response)
         body.examine()
-        strong = (self.digest_follows or _is_strong(response)) and not body.recoded
-        found = Version(_tag(response), strong, body.size, coding_of(response))
+        tag, strong = _tag(response), _is_strong(response)
+        if self.digest_follows and not strong:
+            tag, strong = "", True
+        found = Version(tag, strong and not body.recoded, body.size, coding_of(response))
         known = self.version
         if known is None or not self._pinned:
             self.version, self.file_name = found, attachment_name(response.headers)
@@ -178,7 +182,7 @@ class RemoteFile:
         for length, crc in spans:
             while len(held) < length and (piece := next(pieces, b"")):
                 held += piece
-            if len(held) < length and body.size is None:
+            if len(held) < length and not body.framed:
                 raise truncated_error(self.url, at + len(held), None)
             if len(block := bytes(held[:length])) < length or crc32(block) != crc:
                 raise changed_error(self.url)
@@ -216,4 +220,4 @@ def _is_strong(response: requests.Response) -> bool:
 def _differ(known: Version, found: Version) -> bool:
     if known.size is not None and found.size not in (None, known.size):
         return True
-    return known.strong and found.tag != known.tag
+    return known.strong and known.tag not in ("", found.tag)

@@ -82,12 +82,10 @@ def get(
         return session.get(
             url, **{**network.options, "headers": sent, "timeout": network.timeout, "stream": True}
         )
-    except LIBRARY_ERRORS as error:
+    except (*LIBRARY_ERRORS, ValueError) as error:
         failure = translated(name, error)
-    except (OSError, ValueError) as error:  # a certificate file that is missing, a timeout that is no number
-        failure = InvalidRequestError(
-            f"Cannot request {name}: {error}. Check the options and the environment."
-        )
+    except OSError as error:  # a certificate file that is missing
+        failure = InvalidRequestError(f"Cannot request {name}: {error}. Check the path.")
     raise failure
 
 
