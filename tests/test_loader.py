@@ -128,7 +128,7 @@ def test_the_cost_of_a_resume_and_the_size_of_a_checkpoint_do_not_grow_with_the_
     items = iter(loader)
     for _ in range(90_099):
         next(items)
-    assert len(json.dumps(loader.state_dict())) < 400
+    assert len(json.dumps(loader.state_dict())) < 500
     fresh = resume(loader, pipe)
     expected = next(items)
     seen.clear()
@@ -180,7 +180,7 @@ def test_a_change_deep_in_a_large_graph_is_refused_and_the_checkpoint_stays_smal
         (lambda state: None, "not a headrace checkpoint"),
         (lambda state: {"model": 1}, "not a headrace checkpoint"),
         (lambda state: state | {"version": 99}, "version 99.*Upgrade"),
-        (lambda state: state | {"lanes": [{"mark": 3}]}, "damaged"),
+        (lambda state: state | {"slots": [[0, 1, 0, 3]]}, "damaged"),
         (lambda state: state | {"pipeline": None}, "damaged"),
     ],
 )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from headrace._core.marks import progress
 from headrace._core.pipe import IterDataPipe
 from headrace._loader.loader import Loader
+from headrace._loader.slots import Slot
 
 __all__ = ["check_resume"]
 
@@ -94,7 +95,7 @@ def _saved(loader: Loader[Any]) -> str:
 
 
 def _progress(state: str) -> Any:
-    return [progress(lane["mark"]) for lane in json.loads(state)["lanes"]]
+    return [progress(Slot(*slot).mark) for slot in json.loads(state)["slots"]]
 
 
 def _comparable(item: Any) -> Any:

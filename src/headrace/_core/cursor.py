@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace._core.errors import CheckpointError, redact
@@ -31,6 +31,8 @@ class Run:
         self.epoch = epoch
         self.graph = graph
         self.shared: dict[Node, Any] = {}  # what a pipe keeps for all of its cursors in this run
+        self.lane = 0
+        self.sharded: Container[int] = ()  # the ids of the pipes below a sharding point
         self._seed = seed
 
     @property
@@ -51,6 +53,7 @@ class Cursor:
         on_error: Inherited from below. Takes the errors that are to be skipped rather than raised.
         passes: Which pass this is, for each repeating step below.
         wants_bytes: The consumer reads each stream whole, so ``bytes`` may stand in for a stream.
+        allocate: Set on a worker's last step. Gives memory that reaches the trainer without a copy.
     """
 
     def __init__(self, pipe: Any, run: Run, saved: Mark = None) -> None:
@@ -63,6 +66,7 @@ class Cursor:
         self.epoch = run.epoch
         self.passes: tuple[int, ...] = ()
         self.wants_bytes = False
+        self.allocate: Callable[[int], memoryview | None] | None = None
         self.graph = run.graph
         self.scope: Scope | None = None
 
@@ -151,8 +155,12 @@ class Cursor:
         return key
 
     def seed(self) -> int:
-        """Return this operator's seed: one for each run's seed, epoch, pipe and pass."""
-        return derive(self.run.seed, self.epoch, self.graph.name(self.pipe), self.pass_key)
+        """Return this operator's seed: one for each run's seed, epoch, pipe and pass.
+
+        Above the sharding point all lanes must see one order. Below it, each has its own.
+        """
+        lane = (self.run.lane,) if id(self.pipe) in self.run.sharded else ()
+        return derive(self.run.seed, self.epoch, self.graph.name(self.pipe), self.pass_key, *lane)
 
     def annotate(self, error: BaseException) -> None:
         """Note on ``error`` the step, where the user built it, and what was being read. Once."""

@@ -111,6 +111,20 @@ class Graph:
             self._entries = entries
         return self._entries
 
+    def below(self, keys: Iterable[int]) -> set[int]:
+        """Return the ids of the pipes that read, directly or not, any pipe with one of these ids."""
+        consumers: dict[int, list[int]] = {}
+        for key, entry in self.scan().items():
+            for source in entry.inputs:
+                consumers.setdefault(id(source), []).append(key)
+        found: set[int] = set()
+        stack = list(keys)
+        while stack:
+            new = set(consumers.get(stack.pop(), ())) - found
+            found |= new
+            stack += new
+        return found
+
     def find(self, node: Node) -> Entry | None:
         return (self._outer and self._outer.find(node)) or self.scan().get(id(node))
 

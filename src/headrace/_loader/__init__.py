@@ -1,1 +1,1 @@
-"""Epochs and checkpoints."""
+"""Lanes, workers, ranks and checkpoints."""

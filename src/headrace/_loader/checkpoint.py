@@ -7,25 +7,34 @@ from typing import Any, NamedTuple
 
 from headrace._core.errors import CheckpointError
 from headrace._core.graph import Graph, describe
-from headrace._core.marks import Mark
 from headrace._core.seeds import derive
+from headrace._loader.slots import Slot, deal, fresh_slots
 
 FORMAT = "headrace-checkpoint"
 VERSION = 1
 _STEPS_SPELLED_OUT = 40
 
 
-class Position(NamedTuple):
-    """A place in an epoch: ``skip`` items after ``mark``."""
-
-    mark: Mark = None
-    skip: int = 0
-
-
 class Checkpoint(NamedTuple):
+    """One rank's place.
+
+    Attributes:
+        sharding: Where the lanes divide the items, once that has been decided. See ``planning``.
+        slots: What is left of this epoch, in the order of their turns. None if it has not begun.
+        repeating: The slots are only padding.
+    """
+
     seed: int
     epoch: int
-    position: Position
+    lanes: int
+    rank: int
+    world_size: int
+    sharding: list[tuple[int, int]] | None = None
+    slots: list[Slot] | None = None
+    repeating: bool = False
+
+    def remaining(self) -> list[Slot]:
+        return fresh_slots(self.lanes, self.rank, self.world_size) if self.slots is None else self.slots
 
 
 def fingerprint(graph: Graph) -> list[str]:
@@ -43,15 +52,8 @@ def fingerprint(graph: Graph) -> list[str]:
 def write(checkpoint: Checkpoint, steps: list[str]) -> dict[str, Any]:
     import json
 
-    lanes = [checkpoint.position._asdict()]
-    content = {"seed": checkpoint.seed, "epoch": checkpoint.epoch, "lanes": json.loads(json.dumps(lanes))}
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "pipeline": list(steps),
-        **content,
-        "check": _check(content),
-    }
+    content = json.loads(json.dumps(checkpoint._asdict()))
+    return {"format": FORMAT, "version": VERSION, "pipeline": list(steps), **content, "check": _check(content)}
 
 
 def read(state: Any, steps: list[str]) -> Checkpoint:
@@ -66,17 +68,24 @@ def read(state: Any, steps: list[str]) -> Checkpoint:
             f"The checkpoint has format version {state.get('version')!r}, but this headrace reads version "
             f"{VERSION}. Upgrade headrace."
         )
-    content = {key: state.get(key) for key in ("seed", "epoch", "lanes")}
+    content = {key: state.get(key) for key in Checkpoint._fields}
     if state.get("check") != _check(content) or not isinstance(state.get("pipeline"), (list, tuple)):
         raise CheckpointError("The checkpoint is damaged: its checksum does not match. Use an earlier one.")
-    for saved, current in zip_longest(state["pipeline"], steps, fillvalue="nothing"):
+    check_same_pipeline(state["pipeline"], steps)
+    found = Checkpoint(**json.loads(json.dumps(content)))
+    return found._replace(
+        sharding=found.sharding and [(consumer, source) for consumer, source in found.sharding],
+        slots=found.slots and [Slot(*slot) for slot in found.slots],
+    )
+
+
+def check_same_pipeline(saved_steps: list[str], steps: list[str]) -> None:
+    for saved, current in zip_longest(saved_steps, steps, fillvalue="nothing"):
         if saved != current:
             raise CheckpointError(
                 f"The pipeline has changed since the checkpoint: where it had {saved}, it now has {current}. "
                 "Build it as it was, or start afresh without the checkpoint."
             )
-    (lane,) = json.loads(json.dumps(state["lanes"]))
-    return Checkpoint(state["seed"], state["epoch"], Position(**lane))
 
 
 def _check(content: dict[str, Any]) -> str:
@@ -84,3 +93,33 @@ def _check(content: dict[str, Any]) -> str:
     from zlib import crc32
 
     return f"{crc32(json.dumps(content, sort_keys=True, default=repr).encode()):08x}"
+
+
+def share_of(saved: list[Checkpoint], rank: int, world_size: int) -> Checkpoint:
+    """Return where a rank goes on, from its own checkpoint or from those of all the old ranks."""
+    saved = sorted(saved, key=lambda each: each.rank)
+    first = min(saved, key=lambda each: each.epoch)
+    if len(saved) == 1 and (first.slots is None or (first.rank, first.world_size) == (rank, world_size)):
+        return first._replace(rank=rank, world_size=world_size)
+    if [each.rank for each in saved] != list(range(first.world_size)):
+        raise CheckpointError(
+            f"Rank {rank} of {world_size} was given the checkpoints of ranks {[each.rank for each in saved]} of "
+            f"{first.world_size}. Pass its own, or a list with one from each of the old ranks."
+        )
+    for each in saved:
+        same_run = (each.seed, each.lanes, each.world_size) == (first.seed, first.lanes, first.world_size)
+        # A rank that did not wait for the others may be past the end of the epoch, but no further.
+        if not same_run or each.epoch > first.epoch + (each.slots is None):
+            raise CheckpointError(
+                f"The checkpoints of ranks {first.rank} and {each.rank} are from different runs or epochs. "
+                "Pass those that the ranks took at the same step."
+            )
+    if first.world_size == world_size:
+        return saved[rank]
+    current = [each for each in saved if each.epoch == first.epoch]
+    sharding = next((each.sharding for each in saved if each.sharding is not None), None)
+    start = Checkpoint(first.seed, first.epoch, first.lanes, rank, world_size, sharding)
+    if len(current) == len(saved) and all(each.slots is None for each in saved):
+        return start
+    turns = zip_longest(*(each.remaining() for each in current if not each.repeating))
+    return start._replace(slots=deal((slot for turn in turns for slot in turn if slot), rank, world_size))

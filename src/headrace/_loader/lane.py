@@ -1,104 +1,135 @@
-"""A lane: one whole run of the graph, and where it has got to."""
+"""A lane: one whole run of the graph. Several are merged by taking an item from each in turn."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from itertools import islice
 from time import monotonic
-from typing import TypeVar
+from typing import Any
+from weakref import ref
 
-from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import UsageError
-from headrace._core.graph import Graph
-from headrace._core.marks import replay
-from headrace._loader.checkpoint import Position
+from headrace._core.cursor import Cursor
+from headrace._core.marks import counted, replay
+from headrace._loader.slots import Slot
 
-T = TypeVar("T")
 _ANCHOR_SECONDS = 0.05
-_LONGEST_STRIDE = 1024
+_LONGEST_STRIDE = 4096
 
 
-class Lane:
-    """The position of a run. It outlives the iterator, so a checkpoint can be taken after ``break``.
+class Feed:
+    """Items, and the slots that describe the rest of them at any moment.
 
-    Marks are true only between items. So that a checkpoint is also exact after an error or inside a
+    It outlives its iterator without keeping it alive: ``break`` frees the run, and keeps the position.
+
+    Attributes:
+        finished: All items have been given. An iterator that ends without this has failed or was stopped.
+    """
+
+    finished = False
+    _running: ref[Generator[Any, None, None]] | None = None
+
+    def items(self) -> Iterator[Any]:
+        """Return the one iterator."""
+        generator = self._generate()
+        self._running = ref(generator)
+        return generator
+
+    def _generate(self) -> Generator[Any, None, None]:
+        raise NotImplementedError
+
+    def slots(self) -> list[Slot]:
+        raise NotImplementedError
+
+    def _is_busy(self) -> bool:
+        """Say whether an item is being made, so that the caller must be a signal handler or a thread."""
+        generator: Any = self._running and self._running()
+        return generator is not None and generator.gi_running
+
+    def stop(self) -> None:
+        if (generator := self._running and self._running()) is not None:
+            with suppress(ValueError):  # it is busy, and will be freed when its user lets go
+                generator.close()
+
+
+class Lane(Feed):
+    """A run in this thread.
+
+    Marks are true only between items. So that the position is also exact after an error or inside a
     signal handler, the lane keeps a recent mark, its anchor, and counts the items given since.
     """
 
-    def __init__(self, graph: Graph, seed: int, epoch: int, start: Position) -> None:
-        run = Run(graph, seed, epoch, resumed=start != Position())
-        self.cursor = Cursor(graph.root, run, start.mark)
-        self.anchor = start, 0  # and how many items had been given by then
-        self.given = 0
-        self.between_items = False
-        self.finished = False
+    def __init__(self, cursor: Cursor, slot: Slot) -> None:
+        self._cursor = cursor
+        self._anchor = slot, 0  # and how many items had been given by then
+        self._given: Callable[[], int] = lambda: 0
+        self._failed = False
 
-    def position(self) -> Position:
-        if self.between_items:
-            return Position(self.cursor.save())
-        (mark, skip), given = self.anchor
-        return Position(mark, skip + self.given - given)
-
-
-class LaneIterator(Iterator[T]):
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
-        self._items: Iterator[T] | None = None
-        self._stopped: str | None = None
-        self._stride, self._next_anchor, self._anchored_at = 1, 0, 0.0
-
-    def __next__(self) -> T:
-        lane = self._lane
-        if lane.given >= self._next_anchor or not lane.between_items:
-            self._prepare()
-        lane.between_items = False
+    def _generate(self) -> Generator[Any, None, None]:
         try:
-            item = next(self._items)  # type: ignore[arg-type]
-        except StopIteration:
-            lane.finished = True
-            self._drop()
+            items, self._given = counted(self._start())
+            stride = 1
+            while True:
+                began = monotonic()
+                yield from islice(items, stride)
+                if self._given() - self._anchor[1] < stride:
+                    break
+                self._anchor = self._here(), self._given()
+                # Anchor every few items if they are slow, and seldom if they are quick.
+                quick = monotonic() - began < _ANCHOR_SECONDS
+                stride = min(2 * stride, _LONGEST_STRIDE) if quick else max(stride // 2, 1)
+            self.finished = True
+        except BaseException as error:
+            self._failed = not isinstance(error, GeneratorExit)
             raise
-        except BaseException:
-            self._fail()
-            raise
-        lane.given += 1
-        lane.between_items = True
-        return item
+        finally:
+            self._cursor.run.shared.clear()
 
-    def _prepare(self) -> None:
-        """Start the run, or move the anchor up: every few items if they are slow, seldom if fast."""
-        lane = self._lane
-        if lane.finished:
-            raise StopIteration
-        if self._stopped is not None:
-            raise UsageError(self._stopped)
-        if self._items is None:
-            try:
-                self._items = lane.cursor.start()
-                replay(self._items, lane.anchor[0].skip, "the pipeline")
-            except BaseException:
-                self._fail()
-                raise
-        else:
-            lane.anchor = lane.position(), lane.given
-        now = monotonic()
-        quick = now - self._anchored_at < _ANCHOR_SECONDS
-        self._stride = min(2 * self._stride, _LONGEST_STRIDE) if quick else max(self._stride // 2, 1)
-        self._next_anchor, self._anchored_at = lane.given + self._stride, now
+    def _start(self) -> Iterator[Any]:
+        items, (_, step, skip, _) = self._cursor.start(), self._anchor[0]
+        if step > 1:  # the next item of a shared lane may lie past its end
+            return islice(items, skip, None, step)
+        replay(items, skip, "the pipeline")
+        return items
 
-    def _fail(self) -> None:
-        self.stop(
-            "The pipeline has already raised an error in this epoch. To go on from the last item, call "
-            "loader.load_state_dict(loader.state_dict()) and iterate the loader again."
-        )
+    def _here(self) -> Slot:
+        slot = self._anchor[0]
+        return Slot(slot.lane, slot.step, slot.step - 1, self._cursor.save())
 
-    def stop(self, reason: str) -> None:
-        """Let go of the run. A further step raises with ``reason``, and does not pass for the end."""
-        self._stopped, self._next_anchor = reason, 0
-        self._drop()
+    def slots(self) -> list[Slot]:
+        if self.finished:
+            return []
+        slot, given = self._anchor
+        since = self._given() - given
+        return [slot.after(since) if self._failed or self._is_busy() or not since else self._here()]
 
-    def _drop(self) -> None:
-        self._items = None
-        self._lane.cursor.run.shared.clear()
 
-    def __del__(self) -> None:
-        self._drop()
+class Merge(Feed):
+    """An item from each feed in turn, passing over those that have ended."""
+
+    def __init__(self, feeds: list[Feed]) -> None:
+        self._turns = deque(feeds)
+
+    def _generate(self) -> Generator[Any, None, None]:
+        turns = self._turns
+        iterators = {feed: feed.items() for feed in turns}
+        try:
+            while turns:
+                for item in iterators[turns[0]]:
+                    turns.rotate(-1)
+                    yield item
+                    break
+                else:
+                    turns.popleft()
+            self.finished = True
+        finally:
+            for feed in turns:
+                feed.stop()
+
+    def slots(self) -> list[Slot]:
+        return [slot for feed in tuple(self._turns) for slot in feed.slots()]
+
+
+def merged(feeds: list[Feed]) -> Feed:
+    return feeds[0] if len(feeds) == 1 else Merge(feeds)

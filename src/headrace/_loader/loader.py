@@ -1,29 +1,57 @@
-"""``Loader``: epochs, seeds and checkpoints over a pipe."""
+"""``Loader``: epochs, workers, ranks and checkpoints over a pipe."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from operator import index
-from typing import Any, Generic, Self, TypeVar
-from weakref import ref
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
-from headrace._core.errors import ArgumentTypeError, UsageError
+from headrace._core.errors import ArgumentError, ArgumentTypeError, CheckpointError, UsageError
 from headrace._core.graph import Graph
-from headrace._core.lengths import length_of
-from headrace._core.pipe import IterDataPipe
-from headrace._core.seeds import draw_seed
-from headrace._loader import checkpoint
-from headrace._loader.checkpoint import Checkpoint, Position
-from headrace._loader.lane import Lane, LaneIterator
+from headrace._core.map_pipe import MapDataPipe, is_map_pipe
+from headrace._core.pipe import IterDataPipe, is_pipe
+from headrace._core.seeds import derive, draw_seed
+from headrace._loader import checkpoint, planning
+from headrace._loader.checkpoint import Checkpoint
+from headrace._loader.hosting import InThisThread, LocalWorkers, Workers, check_replicable
+from headrace._loader.lane import Feed
+from headrace._loader.ranks import Group, find_rank
+from headrace._loader.recipes import LaneRecipe, Order, check_can_be_lanes, lane_length
+from headrace._loader.slots import Slot, fresh_slots
+from headrace._loader.uneven import Dropping, InStep, Padding, Sharing
+from headrace._pipes.converting import MapToIterConverter
+from headrace._pipes.prefetching import current_gpu
+
+if TYPE_CHECKING:
+    from headrace._loader.pool import Pool
 
 T_co = TypeVar("T_co", covariant=True)
+_UNEVEN = ("drop", "pad", "share", "keep")
 
 
 class Loader(Generic[T_co]):
-    """Runs a pipe epoch after epoch, and resumes exactly where a checkpoint was taken.
+    """Runs a pipe epoch after epoch, on any workers and ranks, and resumes exactly from a checkpoint.
 
-    Each ``iter(loader)`` starts the next epoch. The seed decides every shuffle of every epoch; without
-    one, it is drawn from torch's global generator if torch is loaded, else from Python's.
+    Each ``iter(loader)`` starts the next epoch. The items are divided among *lanes*, each a whole run of
+    the pipe. Workers host a rank's lanes, and the loader takes an item from each lane in turn.
+
+    Args:
+        pipe: What to run. Batching stays in the pipe.
+        workers: How many workers this rank has, or ``RayWorkers(n)``. With 0, the caller's thread works.
+        seed: Decides every shuffle of every epoch. By default it is drawn from the global generator.
+            All ranks take rank 0's.
+        lanes: For all ranks together. With the seed, it alone decides the order on a rank. By default the
+            checkpoint's, or else ``world_size * max(1, workers)``.
+        rank: By default from ``torch.distributed``, or the variables that ``torchrun`` sets.
+        world_size: Likewise. Pass 1 for a loader that one rank runs alone.
+        uneven: What happens once a rank runs out. "drop" ends the epoch; "pad" has it repeat items;
+            "share" hands it those of other ranks; "keep" lets each rank end by itself.
+        start_method: "fork", "spawn", "forkserver" or "thread". By default that of ``multiprocessing``.
+        prefetch: How many chunks each lane has ready. A chunk is one item, or 5 ms' worth of small ones.
+        pin_memory: Put tensors in page-locked memory, on a thread.
+        timeout: Seconds to wait for a worker, before an error that says where it is stuck.
+        restarts: How many lost workers to replace in an epoch. By default none, or 3 on Ray.
 
     >>> pipe = IterableWrapper(range(10)).shuffle().batch(2)
     >>> loader = Loader(pipe, seed=7)
@@ -35,64 +63,210 @@ class Loader(Generic[T_co]):
     True
     """
 
-    def __init__(self, pipe: IterDataPipe[T_co], *, seed: int | None = None) -> None:
-        if not isinstance(pipe, IterDataPipe):
-            raise ArgumentTypeError(
-                f"Loader takes an IterDataPipe, not a {type(pipe).__name__}. Wrap it in IterableWrapper."
-            )
-        self._graph = Graph(pipe)
-        self._graph.scan()  # now, before a user's pipe can add to its attributes by running
+    def __init__(
+        self,
+        pipe: IterDataPipe[T_co] | MapDataPipe[T_co],
+        *,
+        workers: int | Workers = 0,
+        seed: int | None = None,
+        lanes: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        uneven: Literal["drop", "pad", "share", "keep"] = "drop",
+        start_method: Literal["fork", "spawn", "forkserver", "thread"] | None = None,
+        prefetch: int = 2,
+        pin_memory: bool = False,
+        timeout: float | None = None,
+        restarts: int | None = None,
+    ) -> None:
+        self._graph = _graph_of(pipe)
+        if not isinstance(workers, Workers):
+            workers = LocalWorkers(index(workers), start_method)
+        _check_at_least(0, workers=workers._count, restarts=restarts, timeout=timeout)
+        _check_at_least(1, lanes=lanes, prefetch=prefetch)
+        if uneven not in _UNEVEN:
+            raise ArgumentError(f"uneven must be one of {_UNEVEN}, not {uneven!r}.")
+        self._uneven, self._lanes_given = uneven, lanes
+        self._gpu = current_gpu() if pin_memory else None
+        self._hosts: InThisThread | Pool = InThisThread(self._graph)
+        if workers._count:
+            from headrace._loader.pool import Policy, Pool
+
+            check_replicable(self._graph)
+            restarts = workers._restarts if restarts is None else restarts
+            policy = Policy(prefetch, timeout=timeout or None, restarts=restarts)
+            self._hosts = Pool(workers._launcher(), LaneRecipe(self._graph.root), workers._count, policy)
+        rank, world_size, distributed = find_rank(rank, world_size)
+        self._group: Group | None = None
+        if world_size > 1 and (seed is None or uneven != "keep"):
+            self._group = _group_of(distributed, world_size)
+        seed = draw_seed() if seed is None else index(seed)
+        lanes = lanes or world_size * max(1, workers._count)
+        if self._group is not None:
+            seed, lanes = self._group.first_ranks((seed, lanes))
+        self._start = Checkpoint(seed, 0, lanes, rank, world_size)
+        self._epoch: _Epoch | None = None  # the one that began at _start, once it has
         self._steps: list[str] | None = None
-        self._start = Checkpoint(draw_seed() if seed is None else index(seed), 0, Position())
-        self._lane: Lane | None = None  # the epoch that began at _start, once it has
-        self._iterator: ref[LaneIterator[Any]] | None = None
         self._closed = False
 
     @property
     def epoch(self) -> int:
         """The epoch under way, from 0. Between epochs, the one that comes next."""
-        return self._start.epoch + (self._lane is not None and self._lane.finished)
+        return self._start.epoch + (self._epoch is not None and self._epoch.feed.finished)
+
+    @property
+    def dropped(self) -> int:
+        """How many of this rank's items were left over when the latest epoch ended."""
+        return self._epoch.feed.dropped if self._epoch and isinstance(self._epoch.feed, InStep) else 0
 
     def __iter__(self) -> Iterator[T_co]:
         if self._closed:
             raise UsageError("This Loader is closed. Make a new one, and load this one's state_dict().")
-        self._stop("another epoch of its Loader has begun")
-        if self._lane is not None:
-            self._start = Checkpoint(self._start.seed, self._start.epoch + 1, Position())
-        self._lane, self._steps = Lane(self._graph, *self._start), None
-        iterator: LaneIterator[T_co] = LaneIterator(self._lane)
-        self._iterator = ref(iterator)
-        return iterator
+        if self._epoch is not None:
+            self._stop("another epoch of its Loader has begun")
+            self._start = self._start._replace(epoch=self._start.epoch + 1, slots=None, repeating=False)
+        self._epoch = self._steps = None
+        order = self._order()
+        if self._group is not None and self._uneven != "keep":
+            _check_agreement(self._group, order)
+        self._epoch = _Epoch(self._in_step(order, self._feed(order, self._start.remaining())))
+        return chain(self._epoch.feed.items(), self._epoch)
+
+    def _order(self) -> Order:
+        start = self._start
+        if start.sharding is None:
+            if start.lanes > 1:
+                check_replicable(self._graph)
+                check_can_be_lanes(self._graph, start.world_size)
+            start = self._start = start._replace(sharding=planning.plan(self._graph, start.lanes))
+        return Order(start.seed, start.epoch, start.lanes, start.sharding or [], start.rank)
+
+    def _feed(self, order: Order, slots: list[Slot]) -> Feed:
+        feed = self._hosts.feed(order, slots)
+        if self._gpu is None:
+            return feed
+        from headrace._loader.pinning import Pinned
+
+        return Pinned(feed, self._gpu)
+
+    def _in_step(self, order: Order, feed: Feed) -> Feed:
+        if self._group is None or self._uneven == "keep":
+            return feed
+        if self._uneven != "pad":
+            return (Dropping if self._uneven == "drop" else Sharing)(feed, self._group)
+        hosts, start = self._hosts, self._start
+
+        def repeats() -> Iterator[Feed]:
+            yield hosts.feed(order, fresh_slots(start.lanes, start.rank, start.world_size))
+            yield hosts.feed(order, fresh_slots(start.lanes, 0, 1))  # its own lanes are empty
+
+        return Padding(feed, self._group, repeats, start.repeating)
 
     def __len__(self) -> int:
-        """Return the number of items in a whole epoch, if the pipe knows it."""
-        return length_of(self._graph.root, self)
+        """Return how many items this rank gets in a whole epoch, if the pipe knows its length."""
+        order, (_, _, lanes, rank, world_size, *_) = self._order(), self._start
+        lengths = [lane_length(self._graph.root, order, lane, self) for lane in range(lanes)]
+        counts = [
+            sum(len(range(s.skip, lengths[s.lane], s.step)) for s in fresh_slots(lanes, each, world_size))
+            for each in range(world_size)
+        ]
+        by_policy = {"drop": min(counts), "pad": max(counts), "share": sum(counts) // world_size}
+        return by_policy.get(self._uneven, counts[rank])
 
     def state_dict(self) -> dict[str, Any]:
-        """Return a small, JSON-safe checkpoint from which the very next item follows."""
-        position = self._start.position
-        if self._lane is not None:
-            position = Position() if self._lane.finished else self._lane.position()
+        """Return this rank's checkpoint: small, JSON-safe, and made without asking any worker or rank."""
+        now = self._start
+        if self._epoch is not None and (feed := self._epoch.feed).finished:
+            now = now._replace(epoch=now.epoch + 1, slots=None, repeating=False)
+        elif self._epoch is not None:
+            now = now._replace(slots=feed.slots(), repeating=isinstance(feed, Padding) and feed.repeating)
         self._steps = self._steps or checkpoint.fingerprint(self._graph)  # once an epoch
-        return checkpoint.write(Checkpoint(self._start.seed, self.epoch, position), self._steps)
+        return checkpoint.write(now, self._steps)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next ``iter()`` go on from ``state``, with its seed. Refuses another pipeline's."""
-        self._start = checkpoint.read(state, checkpoint.fingerprint(self._graph))
+    def load_state_dict(self, state: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
+        """Make the next ``iter()`` go on from this rank's checkpoint, with its seed and lanes.
+
+        To go on with another world size, pass a list of the checkpoints of all the old ranks.
+        """
+        steps = checkpoint.fingerprint(self._graph)
+        states = state if isinstance(state, (list, tuple)) and state else [state]
+        saved = [checkpoint.read(each, steps) for each in states]
+        start = checkpoint.share_of(saved, self._start.rank, self._start.world_size)
+        if self._lanes_given not in (None, start.lanes):
+            if start.slots is not None:
+                raise CheckpointError(
+                    f"The checkpoint was taken in the middle of an epoch with lanes={start.lanes}, but this "
+                    f"Loader has lanes={self._lanes_given}. Leave lanes out, or change it between epochs."
+                )
+            start = start._replace(lanes=self._lanes_given or 0, sharding=None)
+        if start.repeating and self._uneven != "pad":
+            start = start._replace(slots=[], repeating=False)
         self._stop("its Loader has loaded a checkpoint")
-        self._lane = self._steps = None
+        self._start, self._epoch, self._steps = start, None, None
 
     def close(self) -> None:
-        """Let go of open files and connections. ``state_dict()`` still works."""
+        """End the workers, and let go of open files and connections. ``state_dict()`` still works."""
         self._closed = True
         self._stop("its Loader was closed")
+        self._hosts.close()
 
     def _stop(self, why: str) -> None:
-        if self._iterator is not None and (iterator := self._iterator()) is not None:
-            iterator.stop(f"This iterator has been invalidated: {why}.")
+        if self._epoch is not None:
+            self._epoch.why_stopped = f"This iterator has been invalidated: {why}."
+            self._epoch.feed.stop()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class _Epoch(Iterator[Any]):
+    """Comes after the items, so that a feed which failed or was stopped cannot pass for one that ended."""
+
+    why_stopped = (
+        "The pipeline has already raised an error in this epoch. To go on from the last item, call "
+        "loader.load_state_dict(loader.state_dict()) and iterate the loader again."
+    )
+
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+
+    def __next__(self) -> Any:
+        raise StopIteration if self.feed.finished else UsageError(self.why_stopped)
+
+
+def _graph_of(pipe: Any) -> Graph:
+    if is_map_pipe(pipe):
+        pipe = MapToIterConverter(pipe)
+    if not is_pipe(pipe):
+        raise ArgumentTypeError(f"Loader takes a pipe, not a {type(pipe).__name__}. Wrap it in IterableWrapper.")
+    graph = Graph(pipe)
+    graph.scan()  # now, before a user's pipe can add to its attributes by running
+    return graph
+
+
+def _check_at_least(least: int, **numbers: float | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and number < least:
+            raise ArgumentError(f"{name} must be at least {least}, not {number}.")
+
+
+def _group_of(distributed: Any, world_size: int) -> Group:
+    if distributed is None:
+        raise UsageError(
+            f"There are {world_size} ranks, but no process group of just those in which to share a seed and end "
+            "together. Call torch.distributed.init_process_group first, or pass seed= and uneven='keep'."
+        )
+    return Group.of(distributed)
+
+
+def _check_agreement(group: Group, order: Order) -> None:
+    rows = group.gather(order.epoch, order.lanes, derive(order.seed) >> 1, derive(*order.plan) >> 1)
+    for name, column in zip(("epoch", "lanes", "seed", "sharding point"), zip(*rows, strict=True), strict=True):
+        if len(set(column)) > 1:
+            raise UsageError(
+                f"The ranks disagree on the {name}, so they would lose and repeat items. Every rank must build "
+                "the same pipe on the same files, load its checkpoint, and start the same epochs."
+            )

@@ -1,0 +1,171 @@
+"""What a worker does, whether it is a process, a thread or an actor: it hosts lanes and answers requests.
+
+Each request for more is answered with one chunk, so the requests in flight bound the prefetch.
+"""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from time import monotonic
+from typing import Any, NamedTuple
+
+from headrace._core.errors import HeadraceError, redact
+from headrace._loader.lane import Lane
+from headrace._loader.recipes import Recipe
+from headrace._loader.slots import Slot
+
+_CHUNK_SECONDS = 0.005
+
+
+class WorkerError(HeadraceError, RuntimeError):
+    """A worker died or timed out, or raised an error that cannot be carried over as it is."""
+
+
+class Start(NamedTuple):
+    """Drop all lanes and begin these. ``token`` tells this pass's messages from those of earlier ones."""
+
+    token: int
+    order: Any
+    slots: dict[int, Slot]
+    most_items: int
+
+
+class More(NamedTuple):
+    token: int
+    key: int
+
+
+class Call(NamedTuple):
+    """Call a method of the recipe."""
+
+    token: int
+    method: str
+    arguments: tuple[Any, ...] = ()
+
+
+class Failure(NamedTuple):
+    pickled: bytes
+    pickled_type: bytes
+    type_name: str
+    trace: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        trace = redact("".join(traceback.format_exception(error)))
+        return cls(_pickled(error), _pickled(type(error)), type(error).__name__, trace)
+
+    def error(self, worker: str) -> BaseException:
+        """Return the error as it was raised if possible, with the worker's traceback as a note."""
+        with suppress(Exception):
+            error = pickle.loads(self.pickled)
+            if isinstance(error, Exception) and not isinstance(error, StopIteration):
+                error.add_note(f"Raised in {worker}:\n{self.trace}")
+                return error
+        return WorkerError(f"A step raised {self.type_name} in {worker}:\n{self.trace}")
+
+
+def _pickled(value: object) -> bytes:
+    import cloudpickle
+
+    with suppress(Exception):
+        return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+    return b""
+
+
+class Chunk(NamedTuple):
+    """``size`` items of one slot; then ``failure``, or the rest that ``end`` describes, if there is any."""
+
+    token: int
+    key: int
+    payload: Any
+    size: int = 0
+    end: Slot | None = None
+    failure: Failure | None = None
+
+
+class Packer:
+    """Collects the items of a chunk. Between threads they need no packing."""
+
+    allocate: Any = None
+
+    def __init__(self) -> None:
+        self._items: list[Any] = []
+
+    def add(self, item: Any) -> bool:
+        """Return whether the chunk is now large enough."""
+        self._items.append(item)
+        return False
+
+    def take(self) -> Any:
+        items, self._items = self._items, []
+        return items
+
+
+class Host:
+    """Attributes:
+    latest: The newest token that has arrived. Set it early, and older requests are passed over.
+    """
+
+    def __init__(self, recipe: Recipe, packer: Packer, process: int | None) -> None:
+        self._recipe, self._packer, self._process = recipe, packer, process
+        self._lanes: dict[int, tuple[Lane, Iterator[Any]]] = {}
+        self._failure: Failure | None = None
+        self._most_items = 1
+        self.latest = 0
+
+    def handle(self, request: Start | More | Call) -> Chunk | None:
+        if request.token < self.latest:
+            return None
+        if isinstance(request, More):
+            return self._more(request)
+        try:
+            if isinstance(request, Call):
+                return Chunk(request.token, -1, getattr(self._recipe, request.method)(*request.arguments))
+            self._start(request)
+        except BaseException as error:
+            if isinstance(request, Call):
+                return Chunk(request.token, -1, None, failure=Failure.of(error))
+            self._failure = Failure.of(error)
+        return None
+
+    def _start(self, start: Start) -> None:
+        self.stop()
+        self._failure, self._most_items = None, start.most_items
+        cursors = self._recipe.cursors(start.order, list(start.slots.values()), self._process)
+        for (key, slot), cursor in zip(start.slots.items(), cursors, strict=True):
+            cursor.allocate = self._packer.allocate
+            lane = Lane(cursor, slot)
+            self._lanes[key] = lane, lane.items()
+
+    def _more(self, request: More) -> Chunk | None:
+        if self._failure is not None:
+            return Chunk(*request, self._packer.take(), failure=self._failure)
+        if request.key not in self._lanes:  # it has ended, and has said so
+            return None
+        (lane, items), add = self._lanes[request.key], self._packer.add
+        size, end, failure, deadline = 0, None, None, monotonic() + _CHUNK_SECONDS
+        try:
+            for item in islice(items, self._most_items):
+                full = add(item)
+                size += 1
+                if full or monotonic() > deadline:
+                    break
+            end = next(iter(lane.slots()), None)
+        except BaseException as error:
+            failure = Failure.of(error)
+        if end is None:
+            del self._lanes[request.key]
+        return Chunk(*request, self._packer.take(), size, end, failure)
+
+    def stop(self) -> None:
+        self._lanes.clear()
+
+
+def stack_of(thread: int | None) -> str:
+    frame = sys._current_frames().get(thread or 0)
+    return "" if frame is None else "".join(traceback.format_stack(frame, limit=8))

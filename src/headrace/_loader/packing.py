@@ -1,0 +1,121 @@
+"""Items as bytes, for another process. Large buffers are kept apart, so that they need not be copied.
+
+Each item is pickled as soon as it is made: its pipe may go on to change it, and an item that cannot
+be pickled then fails in its own place in the order.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import ctypes
+import io
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from headrace._core.errors import ArgumentTypeError
+from headrace._loader.host import Packer
+from headrace._pipes.batching import DataChunk
+
+LARGE = 128 << 10
+_CHUNK_BYTES = 1 << 20
+
+
+class Packed(NamedTuple):
+    """Attributes:
+    ends: Where each item's pickle ends; negative for a ``DataChunk``, which goes faster as a list.
+    buffers: The pickles, and then the large buffers of the last item.
+    """
+
+    ends: list[int]
+    buffers: Sequence[Any]
+
+
+class PicklePacker(Packer):
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._file = io.BytesIO()
+        self._ends: list[int] = []
+        self._large: list[memoryview] = []
+        self._pickler: pickle.Pickler | None = None
+
+    def _new_pickler(self, kind: type[pickle.Pickler]) -> pickle.Pickler:
+        large = self._large
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            if (raw := buffer.raw()).nbytes >= LARGE:
+                large.append(raw)
+            return raw.nbytes < LARGE
+
+        pickler = kind(self._file, 5, buffer_callback=in_band)
+        if kind is pickle.Pickler and (torch := sys.modules.get("torch")) is not None:
+            pickler.dispatch_table = {**copyreg.dispatch_table, torch.Tensor: _reduce_tensor}
+        return pickler
+
+    def add(self, item: Any) -> bool:
+        pickler = self._pickler = self._pickler or self._new_pickler(pickle.Pickler)
+        is_chunk = type(item) is DataChunk
+        try:
+            pickler.dump(item[:] if is_chunk else item)
+        except Exception:
+            self._add_by_value(item[:] if is_chunk else item)
+        pickler.clear_memo()
+        end = self._file.tell()
+        self._ends.append(-end if is_chunk else end)
+        return end >= _CHUNK_BYTES or bool(self._large)
+
+    def _add_by_value(self, item: Any) -> None:
+        """For lambdas and classes that pickle cannot find by name."""
+        import cloudpickle
+
+        self._undo()
+        try:
+            self._new_pickler(cloudpickle.Pickler).dump(item)
+        except Exception as error:
+            self._undo()
+            raise ArgumentTypeError(
+                f"An item of type {type(item).__name__} cannot be pickled, so it cannot leave the worker: "
+                f"{error}. Yield plain data, or use start_method='thread'."
+            ) from error
+
+    def _undo(self) -> None:
+        self._file.truncate(self._file.seek(abs(self._ends[-1]) if self._ends else 0))
+        self._large.clear()
+        self._pickler = None
+
+    def take(self) -> Packed:
+        packed = Packed(self._ends, self._placed([self._file.getbuffer(), *self._large]))
+        self._reset()
+        return packed
+
+    def _placed(self, buffers: list[memoryview]) -> list[Any]:
+        return list(map(bytearray, buffers))
+
+
+def unpack(packed: Packed) -> Iterator[Any]:
+    pickles, *large = packed.buffers
+    view, start, last = memoryview(pickles), 0, packed.ends[-1:]
+    for end in packed.ends:
+        item = pickle.loads(view[start : abs(end)], buffers=large if end in last else ())
+        yield DataChunk(item) if end < 0 else item
+        start = abs(end)
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    """torch's own way pickles the whole storage of a small view, and copies it twice."""
+    torch = sys.modules["torch"]
+    special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or vars(tensor)
+    if special or tensor.device.type != "cpu" or tensor.layout != torch.strided or not tensor.numel():
+        return tensor.__reduce_ex__(5)
+    tensor = tensor.resolve_conj().resolve_neg().contiguous()
+    memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
+    vars(memory)["owner"] = tensor
+    return _tensor, (pickle.PickleBuffer(memory), tensor.dtype, tuple(tensor.shape))
+
+
+def _tensor(buffer: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    # Unpickling the dtype has imported torch.
+    return sys.modules["torch"].frombuffer(buffer, dtype=dtype).reshape(shape)

@@ -1,0 +1,166 @@
+"""Where lanes divide the items: at the user's sharding filters, or else as far upstream as is safe.
+
+All above that point runs in every lane, so the higher it is, the less work is repeated.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
+from typing import Any, TypeAlias
+
+from headrace._core.errors import UsageError, warn
+from headrace._core.graph import Graph, Node
+from headrace._core.pipe import is_pipe
+from headrace._core.rewiring import clone
+from headrace._pipes.archives import MemberReader
+from headrace._pipes.batching import Batcher
+from headrace._pipes.cached_step import CachedStep
+from headrace._pipes.chunks import ChunkReader, StreamReader
+from headrace._pipes.combining import Concater, Multiplexer, Zipper
+from headrace._pipes.concurrency import BatchAsyncMapper, BatchMapper
+from headrace._pipes.csv_rows import CSVDictParser, CSVParser
+from headrace._pipes.disk_cache import EndOnDiskCacheHolder
+from headrace._pipes.distributed import ShardingRoundRobinDispatcher
+from headrace._pipes.files import Files
+from headrace._pipes.grouping import ParagraphAggregator
+from headrace._pipes.hashing import HashChecker
+from headrace._pipes.hub import Child
+from headrace._pipes.json_records import JsonLinesParser
+from headrace._pipes.lines import LineReader
+from headrace._pipes.listing import FileLister
+from headrace._pipes.mapping import FlatMapper
+from headrace._pipes.opening import FileOpener
+from headrace._pipes.prefetching import Prefetcher
+from headrace._pipes.random_order import InBatchShuffler, ShuffledFlatMapper
+from headrace._pipes.remote import GDriveReader, HttpReader, OnlineReader
+from headrace._pipes.repeating import Cycler, InMemoryCacheHolder
+from headrace._pipes.saving import Saver
+from headrace._pipes.shuffling import Shuffler
+from headrace._pipes.splitting import Demux, Fork, Unzip
+from headrace._pipes.uneven import MultiplexerLongest, SampleMultiplexer, ZipperLongest
+from headrace._pipes.webdataset import WebDataset
+from headrace._pipes.wrapping import IterableWrapper
+
+# A new sharding filter goes between a consumer and its input, given by their places in the graph.
+Plan: TypeAlias = list[tuple[int, int]]
+OUTPUT = -1
+
+# Below a sharding point these give the same samples, if in other batches or another order.
+_REGROUPING = (
+    Batcher, BatchAsyncMapper, BatchMapper, Child, Cycler, Demux, Fork, InBatchShuffler, InMemoryCacheHolder,
+    Prefetcher, ShuffledFlatMapper, Shuffler, Unzip,
+)  # fmt: skip
+_UNIONS = (Concater, MultiplexerLongest, SampleMultiplexer)
+_FILE_FINDERS = (CachedStep, EndOnDiskCacheHolder, FileLister)
+_RECORD_READERS = (CSVDictParser, CSVParser, JsonLinesParser, LineReader, MemberReader)
+_WHOLE_FILES = (ChunkReader, FileOpener, Files, GDriveReader, HttpReader, MemberReader, OnlineReader)
+# These join neighbours, which stay together only if one of these steps makes them below the point.
+_NEIGHBOURS_FROM: dict[type, tuple[type, ...]] = {
+    HashChecker: (*_WHOLE_FILES, StreamReader),
+    ParagraphAggregator: (LineReader,),
+    Saver: (*_WHOLE_FILES, StreamReader),
+    WebDataset: (MemberReader,),
+}
+
+
+def is_users(node: Any) -> bool:
+    return is_pipe(node) and node._user_iter is not None
+
+
+def sharding_points(graph: Graph) -> tuple[list[Any], set[int]]:
+    """Return the first sharding filter on each path, and the ids of those and of all pipes below them."""
+    entries = graph.scan()
+    filters = [key for key, entry in entries.items() if hasattr(entry.node, "apply_sharding")]
+    strictly_below = graph.below(filters)
+    return [entries[key].node for key in filters if key not in strictly_below], strictly_below | {*filters}
+
+
+def plan(graph: Graph, lanes: int) -> Plan:
+    return _Planner(graph, lanes).place(None, graph.root) if lanes > 1 else []
+
+
+class _Planner:
+    def __init__(self, graph: Graph, lanes: int) -> None:
+        self._entries, self._lanes = graph.scan(), lanes
+        self._places = {key: place for place, key in enumerate(self._entries)}
+        self._consumers = Counter(id(source) for entry in self._entries.values() for source in entry.inputs)
+        filters, self._sharded = sharding_points(graph)
+        self._done = set(map(id, filters))
+        if any(isinstance(entry.node, ShardingRoundRobinDispatcher) for entry in self._entries.values()):
+            raise UsageError(
+                "Loader runs the whole pipe in every lane, so it cannot honour sharding_round_robin_dispatch. "
+                "Use sharding_filter() in its place, or DataLoader2."
+            )
+
+    def place(self, consumer: Node | None, node: Node) -> Plan:
+        if id(node) not in self._sharded:
+            return self._place_above(consumer, node)
+        if id(node) in self._done:
+            return []
+        self._done.add(id(node))
+        inputs = self._inputs(node)
+        sharded = [source for source in inputs if id(source) in self._sharded]
+        if isinstance(node, (Zipper, ZipperLongest)) and len(sharded) < len(inputs):
+            warn(
+                "Only some inputs of a zip have a sharding_filter, so each lane pairs its share of those with "
+                "the start of the others. If they should stay in step, put the filter below the zip."
+            )
+        # Whole inputs of a union would come once from each lane. Those of a join are for looking up.
+        wanted = inputs if isinstance(node, (*_UNIONS, Multiplexer)) else sharded
+        return [edge for source in wanted for edge in self.place(node, source)]
+
+    def _inputs(self, node: Node) -> list[Node]:
+        return list({id(source): source for source in self._entries[id(node)].inputs}.values())
+
+    def _place_above(self, consumer: Node | None, node: Node) -> Plan:
+        upstream = [entry.node for entry in Graph(node).scan().values()]
+        if (own := next(filter(is_users, upstream), None)) is not None:
+            raise UsageError(
+                f"Loader cannot tell whether {type(own).__name__} divides its items among workers itself. "
+                "Put .sharding_filter() where the lanes should divide them: after it, or better, on its input."
+            )
+        chain = [node]  # from the top down
+        while self._is_passable(chain[0]):
+            chain.insert(0, self._inputs(chain[0])[0])
+        top, at = chain[0], 0
+        readers = [place for place, step in enumerate(chain) if place and isinstance(step, _RECORD_READERS)]
+        expanders = readers[-1:] or [n for n, step in enumerate(chain) if n and isinstance(step, FlatMapper)][:1]
+        if expanders and not self._has_enough(top):
+            at = expanders[0]
+        while not _keeps_neighbours(chain[at:]):
+            at += 1
+        if at == 0 and not expanders and isinstance(top, _UNIONS) and self._consumers[id(top)] <= 1:
+            return [edge for source in self._inputs(top) for edge in self._place_above(top, source)]
+        below = [*chain, consumer][at + 1]
+        return [(OUTPUT if below is None else self._places[id(below)], self._places[id(chain[at])])]
+
+    def _is_passable(self, node: Node) -> bool:
+        if self._consumers[id(node)] > 1 or len(self._inputs(node)) != 1 or isinstance(node, _FILE_FINDERS):
+            return False
+        if isinstance(node, Child):  # siblings in the same lane must be given the same items
+            return self._consumers[id(node.main_datapipe)] == 1
+        return node._itemwise or isinstance(node, (*_REGROUPING, *_NEIGHBOURS_FROM))
+
+    def _has_enough(self, node: Any) -> bool:
+        """Say whether ``node`` is known to give an item for each lane."""
+        upstream = [entry.node for entry in Graph(node).scan().values()]
+        wrapped = [each.iterable for each in upstream if isinstance(each, IterableWrapper)]
+        if isinstance(node, _FILE_FINDERS) and all(isinstance(items, Collection) for items in wrapped):
+            return sum(1 for _ in islice(clone(node), self._lanes)) == self._lanes
+        with suppress(TypeError):
+            return len(node) >= self._lanes
+        return False
+
+
+def _keeps_neighbours(chain: list[Node]) -> bool:
+    """Say whether the steps after the first still see neighbours together, with the point just below it."""
+    makers = [chain[0]] if isinstance(chain[0], Files) else []
+    for step in chain[1:]:
+        for joiner, needed in _NEIGHBOURS_FROM.items():
+            if isinstance(step, joiner) and not any(isinstance(maker, needed) for maker in makers):
+                return False
+        makers.append(step)
+    return True

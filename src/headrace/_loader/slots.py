@@ -1,0 +1,43 @@
+"""Slots: what is left to read of a lane, and dealing that to ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import groupby
+from math import gcd
+from typing import NamedTuple
+
+from headrace._core.marks import Mark
+
+
+class Slot(NamedTuple):
+    """Every ``step``-th item of a lane, beginning ``skip`` items after ``mark``.
+
+    The step is 1 unless several ranks share the lane.
+    """
+
+    lane: int
+    step: int = 1
+    skip: int = 0
+    mark: Mark = None
+
+    def after(self, given: int) -> Slot:
+        return Slot(self.lane, self.step, self.skip + given * self.step, self.mark)
+
+    def split(self, parts: int) -> list[Slot]:
+        return [self.after(part)._replace(step=self.step * parts) for part in range(parts)]
+
+
+def deal(slots: Iterable[Slot], rank: int, world_size: int) -> list[Slot]:
+    """Return a rank's equal share. Whole slots go round in turn, and those left over are split."""
+    dealt: list[Slot] = []
+    for _, group in groupby(sorted(slots, key=lambda slot: slot.step), lambda slot: slot.step):
+        alike = list(group)
+        rest = len(alike) % world_size
+        whole, parts = len(alike) - rest, world_size // gcd(rest, world_size)
+        dealt += alike[:whole] + [part for slot in alike[whole:] for part in slot.split(parts)]
+    return dealt[rank::world_size]
+
+
+def fresh_slots(lanes: int, rank: int, world_size: int) -> list[Slot]:
+    return deal(map(Slot, range(lanes)), rank, world_size)

@@ -1,0 +1,149 @@
+"""Making ranks end an epoch together, though their lanes differ in length.
+
+At each step the ranks tell each other whether they have an item. No item is read before the step that
+gives it out, so each rank's own slots are always true.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+from headrace._core.errors import UsageError, warn
+from headrace._loader.lane import Feed
+from headrace._loader.ranks import Group
+from headrace._loader.slots import Slot
+
+_FAILED = -1
+_COUNTING_SECONDS = 10.0
+_END: Any = object()
+
+
+class InStep(Feed):
+    """Attributes:
+    dropped: How many of this rank's items no rank was given.
+    """
+
+    def __init__(self, feed: Feed, group: Group) -> None:
+        self._feed, self._group = feed, group
+        self._before: list[Slot] | None = None  # during a step, and after one that failed
+        self.dropped = 0
+
+    def _generate(self) -> Generator[Any, None, None]:
+        self._items = self._feed.items()
+        try:
+            while True:
+                self._before = self._feed.slots()
+                if (item := self._step()) is _END:
+                    break
+                self._before = None
+                yield item
+            self.finished = True
+        finally:
+            self._feed.stop()
+
+    def _step(self) -> Any:
+        raise NotImplementedError
+
+    def slots(self) -> list[Slot]:
+        return self._feed.slots() if self._before is None else self._before
+
+    def _tell(self, read: Callable[[], int]) -> list[int]:
+        """Return what ``read`` returns on each rank. If it raises on one, all raise, and none hangs."""
+        try:
+            number = read()
+        except Exception:
+            self._group.gather(_FAILED)
+            raise
+        numbers = [row[0] for row in self._group.gather(number)]
+        if _FAILED in numbers:
+            raise UsageError(f"The pipeline raised an error on rank {numbers.index(_FAILED)}. See its output.")
+        return numbers
+
+    def _take(self, held: list[Any], count: int = 1) -> int:
+        held += islice(self._items, count)
+        return len(held)
+
+
+class Dropping(InStep):
+    """Ends when the first rank runs dry."""
+
+    def _step(self) -> Any:
+        held: list[Any] = []
+        if all(self._tell(lambda: self._take(held))):
+            return held[0]
+        if held:
+            self._count_the_rest(self._items)
+        return _END
+
+    def _count_the_rest(self, items: Iterator[Any]) -> None:
+        self.dropped, deadline = 1, monotonic() + _COUNTING_SECONDS
+        for _ in items:
+            self.dropped += 1
+            if monotonic() > deadline:
+                break
+        warn(
+            f"Rank {self._group.rank} dropped {'' if self._feed.finished else 'at least '}{self.dropped} of its "
+            "items, because another rank ran out first. To keep them, pass uneven='share' or 'pad'."
+        )
+
+
+class Padding(InStep):
+    """Ends when the last rank runs dry. Until then the others repeat items.
+
+    Attributes:
+        repeating: The feed is one of repeats, which no other rank need take over.
+    """
+
+    def __init__(self, feed: Feed, group: Group, repeats: Callable[[], Iterator[Feed]], repeating: bool) -> None:
+        super().__init__(feed, group)
+        self._repeats, self.repeating = repeats, repeating
+
+    def _step(self) -> Any:
+        held: list[Any] = []
+        have = self._tell(lambda: 0 if self.repeating else self._take(held))
+        if not any(have):
+            return _END
+        if not all(have):
+            self._tell(lambda: len(held) or self._repeat(held))
+        return held[0]
+
+    def _repeat(self, held: list[Any]) -> int:
+        if not self._take(held):
+            self._before, self.repeating = [], True
+            for self._feed in self._repeats():
+                self._items = self._feed.items()
+                if self._take(held):
+                    break
+            else:
+                raise UsageError("uneven='pad' found no item to repeat. Does each rank have the same data?")
+        return 1
+
+
+class Sharing(InStep):
+    """Ranks that have items left hand some to those that have none, until there are too few for a step."""
+
+    def _step(self) -> Any:
+        rank, size = self._group.rank, self._group.size
+        held: list[Any] = []
+        wanted, counts = [1] * size, [0] * size
+        while True:
+            counts = self._tell(lambda: self._take(held, wanted[rank] - len(held)))
+            if sum(counts) == size:
+                break
+            givers = [other for other in range(size) if counts[other] == wanted[other]]
+            if not givers:
+                self.dropped = len(held)
+                return _END
+            for turn in range(size - sum(counts)):
+                wanted[givers[turn % len(givers)]] += 1
+        spare = [other for other, count in enumerate(counts) for _ in range(count - 1)]
+        dry = [other for other, count in enumerate(counts) if not count]
+        for giver, taker in zip(spare, dry, strict=True):
+            if rank == giver:
+                self._group.send(held.pop(), taker)
+            elif rank == taker:
+                held.append(self._group.receive(giver))
+        return held[0]

@@ -1,0 +1,39 @@
+"""Hosting a loader's lanes on a Ray cluster, so that preprocessing can outgrow the trainer's machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from headrace._core.errors import ArgumentError
+from headrace._core.extras import require
+from headrace._loader.hosting import Workers
+from headrace._loader.recipes import Recipe
+
+if TYPE_CHECKING:
+    from headrace._loader.workers import Worker
+
+__all__ = ["RayWorkers"]
+
+
+class RayWorkers(Workers):
+    """Pass as ``Loader(workers=RayWorkers(n))``: ``n`` actors, with the order and checkpoints of any workers.
+
+    ``actor_options`` are those of ``ray.remote``, such as ``num_cpus`` or ``resources``. Each actor must
+    be able to import headrace, and to read the pipe's files under the same names.
+    """
+
+    _restarts = 3
+
+    def __init__(self, n: int, **actor_options: Any) -> None:
+        require("ray", extra="ray", purpose="RayWorkers")
+        if n < 1:
+            raise ArgumentError(f"RayWorkers needs at least 1 actor, not {n}.")
+        super().__init__(n)
+        self._options = actor_options
+
+    def _launcher(self) -> Callable[[Recipe, int], Worker]:
+        from headrace._loader.actors import ActorWorker
+
+        return partial(ActorWorker, self._options)
