@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tracemalloc
 import zipfile
 from fnmatch import fnmatchcase
 from functools import partial
@@ -138,6 +139,25 @@ def test_no_match_lists_near_names():
 def test_a_truncated_archive_caches_nothing():
     with pytest.raises(OSError, match="truncated"):
         list(in_memory(tar_of(MEMBERS)[:-6]).unpack("*.de"))
+    assert files_under("home") == []
+
+
+def test_large_and_small_members_keep_their_order_in_bounded_memory():
+    sizes = [*[900_000] * 20, 24 << 20, *[1] * 300]
+    Path("a.tgz").write_bytes(tar_of({str(n): bytes([n % 256]) * size for n, size in enumerate(sizes)}))
+    tracemalloc.start()
+    try:
+        paths = list(hr.files("a.tgz").unpack())
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+    assert contents(paths) == [bytes([n % 256]) * size for n, size in enumerate(sizes)]
+
+
+def test_a_member_that_cannot_be_written_is_an_error_among_many():
+    members = {"a": b"", "a/b": b""} | {str(number): b"" for number in range(300)}
+    with pytest.raises(OSError, match="Cannot write a/b"):
+        list(in_memory(tar_of(members)).unpack())
     assert files_under("home") == []
 
 

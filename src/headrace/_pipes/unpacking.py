@@ -69,9 +69,7 @@ class Unpacker(CachedStep):
     def _extract(self, archive: Source, draft: Draft) -> None:
         from headrace._io.archives import members
 
-        for name, content in members(archive, self._limits, self.masks):
-            draft.write(name, content.blocks())
-            content.release()
+        draft.write_each(members(archive, self._limits, self.masks))
         if not draft.files:
             raise self._no_match(archive)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
 from headrace._core.errors import ReadError
+from headrace._io.source import Source
 from headrace._store.atomic import prepare_folder, write_all, write_error, writing
 from headrace._store.layout import Kind, place
 from headrace._store.leftovers import remove, temporary_path
@@ -16,7 +17,9 @@ from headrace._store.records import hash_file, new_hash
 from headrace._store.syncing import WRITE_BACK_BYTES, start_write_back, sync_files
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-_WORTH_WRITING_BACK = 64 << 10
+_WORTH_WRITING_BACK = 32 << 10
+_BATCH_BYTES, _BATCH_FILES = 2 << 20, 256
+_Batch: TypeAlias = list[tuple[str, Iterable[bytes]]]
 
 
 class Draft:
@@ -75,6 +78,26 @@ class Draft:
                 os.close(descriptor)
         self.files[name] = Listed(name, size, os.stat(path).st_mtime_ns, crc.hexdigest())
 
+    def write_each(self, files: Iterable[tuple[str, Source]]) -> None:
+        """Add many files. A thread writes a batch of small ones while the next is being inflated."""
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        def write_batch(batch: _Batch) -> None:
+            for name, blocks in batch:
+                self.write(name, blocks)
+
+        with ThreadPoolExecutor(1, "headrace-unpack") as thread:
+            under_way: Future[None] | None = None
+            for batch, is_read in _batches(files):
+                if under_way is not None:
+                    under_way.result()
+                if is_read:
+                    under_way = thread.submit(write_batch, batch)
+                else:
+                    write_batch(batch)
+            if under_way is not None:
+                under_way.result()
+
     def adopt(self, name: str) -> None:
         """Add a file that other code has written in the folder."""
         path = self.path(name)
@@ -82,6 +105,25 @@ class Draft:
         self.files[name] = Listed(
             name, status.st_size, status.st_mtime_ns, hash_file(path, ["crc32"])["crc32"]
         )
+
+
+def _batches(files: Iterable[tuple[str, Source]]) -> Iterator[tuple[_Batch, bool]]:
+    """Yield batches, and whether each is in memory. One that is not must be written before the next."""
+    batch: _Batch = []
+    held = 0
+    for name, content in files:
+        size = content.size()
+        if size is None or size > _BATCH_BYTES:
+            yield [*batch, (name, content.blocks())], False
+            batch, held = [], 0
+        else:
+            batch.append((name, list(content.blocks())))
+            held += size
+            if held >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
+                yield batch, True
+                batch, held = [], 0
+        content.release()
+    yield batch, False
 
 
 Fill: TypeAlias = Callable[[Any, Draft], None]
