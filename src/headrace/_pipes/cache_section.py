@@ -9,7 +9,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import UsageError, warn
+from headrace._core.errors import warn
 from headrace._core.graph import Node
 from headrace._pipes.saving import IncomingFiles, destination
 from headrace._pipes.sharding import ShardingFilter
@@ -77,7 +77,7 @@ class Section:
         return paths
 
     def _fill(self, cursor: Cursor, missing: dict[str, tuple[UserEntry, Any]]) -> None:
-        pulled: UserEntry | None = None
+        pulled = next(iter(missing.values()))[0]
 
         def feed() -> Iterator[Any]:
             nonlocal pulled
@@ -94,7 +94,7 @@ class Section:
         previous: UserEntry | None = None
         for item in files:
             path = destination(item, self._filepath_fn)
-            owner = missing.get(os.path.abspath(path), (pulled,))[0] or next(iter(missing.values()))[0]
+            owner = missing.get(os.path.abspath(path), (pulled,))[0]
             if (
                 self._keeps_progress
                 and previous
@@ -104,8 +104,6 @@ class Section:
                 previous.commit()
             owner.write(path, files.blocks(*item))
             previous = owner
-        if pulled is None:
-            raise UsageError("The steps before end_caching() never read their input from on_disk_cache().")
         for entry, _ in missing.values():
             entry.commit()
 

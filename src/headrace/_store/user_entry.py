@@ -79,7 +79,8 @@ class UserEntry:
         return paths or None
 
     def _torchdata_files(self) -> list[str] | None:
-        with open(self.key + _TORCHDATA_MANIFEST, "rb") as file:
+        paths = []
+        with suppress(FileNotFoundError), open(self.key + _TORCHDATA_MANIFEST, "rb") as file:
             paths = list(dict.fromkeys(os.fsdecode(line) for line in file.read().splitlines() if line))
         whole = all(is_intact(self._rules.home, path, self._rules.expected(path)) for path in paths)
         return paths if paths and whole else None
