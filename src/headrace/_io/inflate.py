@@ -12,6 +12,10 @@ try:
 except ImportError:
     fastest = zlib
 
+# glibc hands large freed blocks back to the kernel until it has seen a larger one freed. Without this,
+# which touches no memory, every block of output is faulted in afresh, at a fifth of the cost of inflating.
+bytes(4 << 20)
+
 
 def new_inflater(*, gzip: bool = False) -> Any:
     """Return a decompressor for one gzip member or raw stream, with ``BZ2Decompressor``'s interface."""

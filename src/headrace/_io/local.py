@@ -12,6 +12,7 @@ from headrace._io.foreign import foreign_source
 from headrace._io.source import Source, sampled_stamp
 
 _POOL_SIZE = 64
+_pread = getattr(os, "pread", None)
 
 
 class _Descriptor:
@@ -23,9 +24,7 @@ class _Descriptor:
         self.number = number
         self._lock = allocate_lock()
 
-    def read_at(self, offset: int, size: int) -> bytes:
-        if hasattr(os, "pread"):
-            return os.pread(self.number, size, offset)
+    def seek_and_read(self, offset: int, size: int) -> bytes:
         with self._lock:
             os.lseek(self.number, offset, os.SEEK_SET)
             return os.read(self.number, size)
@@ -68,10 +67,15 @@ class FileSource(Source):
 
     def read_at(self, offset: int, size: int) -> bytes:
         descriptor = _pool.get(id(self)) or self._open()
-        wanted = min(size, self.size() - offset)
-        if wanted <= 0:
+        if size > (left := self._identity[0] - offset):  # type: ignore[index]
+            size = left
+        if size <= 0:
             return b""
-        if data := descriptor.read_at(offset, wanted):
+        if (
+            data := _pread(descriptor.number, size, offset)
+            if _pread
+            else descriptor.seek_and_read(offset, size)
+        ):
             return data
         raise self._changed()
 

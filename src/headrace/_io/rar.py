@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 from _thread import RLock
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from subprocess import DEVNULL, PIPE, Popen
+from tempfile import TemporaryFile
 from typing import Any
+from zlib import crc32
 
 from headrace._core.errors import HeadraceError, ReadError
 from headrace._core.extras import require
@@ -90,18 +95,50 @@ class _Archive:
         return next(self.blocks(index), (0, b""))[1].decode("utf-8", "surrogateescape")
 
     def blocks(self, index: int) -> Generator[tuple[int, bytes], None, None]:
-        info, done = self.infos()[index], 0
+        info, done, refusal = self.infos()[index], 0, require_rarfile().BadRarFile
         with _translated(f"{self.source.name} (member {info.filename})"):
-            with self._lock:  # the members of a stream share its position
-                file = self._rar.open(info)
-            with file:
-                while done < info.file_size:
-                    with self._lock:
-                        block = file.read(BLOCK)
-                    if not block:
-                        raise require_rarfile().BadRarFile("its data ends early")
-                    yield done, block
-                    done += len(block)
+            try:
+                with self._lock:  # the members of a stream share its position
+                    file = self._rar.open(info)
+                with file:
+                    for block in _exactly(file, info.file_size, self._lock):
+                        if done + len(block) == info.file_size:
+                            file.close()  # now, since the reader may never ask for more
+                        yield done, block
+                        done += len(block)
+            except refusal:
+                # Each program fails on some sound archives: unar, rarfile's choice, on solid RAR 5.
+                if done or info.CRC is None or not shutil.which("bsdtar"):
+                    raise
+                yield from _by_bsdtar(self.source, info)
+
+
+def _exactly(file: Any, size: int, lock: Any) -> Iterator[bytes]:
+    """A short read is never passed on: it may be the program's error message."""
+    for done in range(0, size, BLOCK):
+        with lock:
+            block = file.read(wanted := min(BLOCK, size - done))
+        if len(block) < wanted:
+            raise require_rarfile().BadRarFile("its data ends early")
+        yield block
+
+
+def _by_bsdtar(source: Source, info: Any) -> Iterator[tuple[int, bytes]]:
+    done = crc = 0
+    command = ["bsdtar", "-xqOf", "-", "--", re.sub(r"([][*?\\^$])", r"\\\1", info.filename)]
+    with ExitStack() as stack:
+        if isinstance(source, FileSource):
+            archive: Any = stack.enter_context(open(source.path, "rb"))
+        else:
+            archive = stack.enter_context(TemporaryFile())
+            archive.writelines(source.blocks())
+            archive.seek(0)
+        process = stack.enter_context(Popen(command, stdin=archive, stdout=PIPE, stderr=DEVNULL))
+        for block in _exactly(process.stdout, info.file_size, RLock()):
+            crc, done = crc32(block, crc), done + len(block)
+            if done == info.file_size and crc != info.CRC:
+                raise require_rarfile().BadRarFile("its CRC is wrong")
+            yield done - len(block), block
 
 
 class RarMember(SequentialSource):

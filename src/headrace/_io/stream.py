@@ -30,8 +30,11 @@ class Stream:
     def read(self, size: int | None = -1, /) -> bytes:
         source = self._source or source_of(self)
         if size is None or size < 0:
-            held = self._buffered(len(self._buffer)) if self._buffer else b""
-            data = held + source.read_rest(self._position + len(held))
+            if self._buffer:
+                data = self._buffered(len(self._buffer))
+                data += source.read_rest(self._position + len(data))
+            else:
+                data = source.read_rest(self._position)
         else:
             data = self._buffered(size)
             if len(data) < size:

@@ -40,69 +40,75 @@ def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entr
     while True:
         if offset - headers.base >= len(headers.window):
             headers.window, headers.base = source.read_at(offset, size), offset
-        batch = _Batch(offset, [], [], headers.window, headers.base)
+        window, base = headers.window, headers.base
+        names: list[str] = []
+        spans: list[tuple[int, int]] = []
         try:
-            entry, offset = _fill(batch, headers, sums)
+            entry = _fill(names, spans, headers, offset, sums)
         except Exception:
-            yield batch  # the members before a fault are sound
+            yield _Batch(offset, names, spans, window, base)  # the members before a fault are sound
             raise
-        if batch.names:
-            yield batch
+        if names:
+            yield _Batch(offset, names, spans, window, base)
         if entry is None:
             return
         if entry.kind != OTHER:
             yield entry
+        offset = entry.start + entry.size + -entry.size % 512
         size = _SMALLEST_WINDOW if entry.size >= _LARGE_MEMBER else min(4 * size, _LARGEST_WINDOW)
 
 
-def _fill(batch: _Batch, headers: Headers, sums: dict[bytes, int]) -> tuple[Entry | None, int]:
-    """Add to ``batch`` all that fits. Return the entry that does not, and the offset after it.
+def _fill(
+    names: list[str], spans: list[tuple[int, int]], headers: Headers, offset: int, sums: dict[bytes, int]
+) -> Entry | None:
+    """Add the regular files that lie within the window. Return the first entry that is not one.
 
     ``sums`` maps the checksum and type fields of regular files to what their headers must add up to.
     """
-    offset, names, spans, window, base = batch
+    window, base = headers.window, headers.base
     at, length = offset - base, len(window)
     while True:
         while (start := at + 512) <= length:  # the common header, with no calls to Python functions
             header = window[at:start]
             name, digits, last, check, prefix = _FIELDS(header)
-            if sums.get(check) != (total := adler32(header) & 0xFFFF):
-                if check[8] not in b"0\0" or not is_header(header):
-                    break
-                sums[check] = total
-            if prefix or last > 32 or not digits.isdigit():
+            if prefix or last > 32:
                 break
             try:
-                stop = start + int(digits, 8)
+                if sums.get(check) != (total := adler32(header, 0) & 0xFFFF):
+                    if check[8] not in b"0\0" or not is_header(header):
+                        break
+                    sums[check] = total
+                size = int(digits, 8)
                 name = name.partition(b"\0")[0].decode()
             except ValueError:
                 break
-            if stop > length or stop == start:  # old tars mark a folder only by its name
+            if size <= 0:  # old tars mark a folder only by its name
                 break
+            if (stop := start + size) > length:
+                return Entry(base + at, FILE, name, base + start, size)
             names.append(name)
             spans.append((start, stop))
-            at = stop + (start - stop) % 512
+            at = stop + -size % 512
         entry = headers.entry_at(base + at)
-        if entry is None:
-            return None, 0
-        offset = entry.start + entry.size + -entry.size % 512
-        at, stop = offset - base, entry.start + entry.size - base
-        if stop > length or entry.sparse or entry.kind not in (FILE, OTHER) or headers.window is not window:
-            return entry, offset
+        if entry is None or entry.sparse or entry.kind not in (FILE, OTHER) or headers.window is not window:
+            return entry
+        if (stop := entry.start + entry.size - base) > length:
+            return entry
         if entry.kind == FILE:
             names.append(entry.name)
             spans.append((entry.start - base, stop))
+        at = stop + -entry.size % 512
 
 
 def tar_blocks(source: Source, selection: Selection, position: int | None, limits: Limits) -> Blocks:
     """Yield the files of an uncompressed tar, links to them included."""
-    archive = _Archive(source, selection, limits)
+    archive, one_way = _Archive(source, selection, limits), not source.random_access
     for found in _walk(source, position or 0, limits):
-        archive.layer.reached(found.offset)
         records = archive.of_batch(found) if isinstance(found, _Batch) else archive.of_entry(found)
         yield found.offset, records
-        records.clear()  # so that only the consumer can keep a member alive
-        archive.move_on()
+        if one_way:
+            records.clear()  # so that only the consumer can keep a member alive
+            archive.move_on(found.offset)
     selection.warn_of_lost_links()
 
 
@@ -166,7 +172,8 @@ class _Archive:
         self._passing = weakref.ref(passing)
         return passing
 
-    def move_on(self) -> None:
+    def move_on(self, offset: int) -> None:
+        self.layer.reached(offset)
         if self._passing is not None and (member := self._passing()) is not None:
             member.settle()
         self._passing = None

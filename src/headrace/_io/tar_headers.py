@@ -51,13 +51,13 @@ def _number(field: bytes) -> int:
     if field[:1] == b"\x80":
         return int.from_bytes(field[1:], "big")
     digits = field.partition(b"\0")[0].strip()
-    return _natural(digits or b"0", 8)
+    return int(digits, 8) if digits.isdigit() else _natural(digits or b"0")
 
 
-def _natural(digits: bytes, base: int = 10) -> int:
+def _natural(digits: bytes) -> int:
     if not digits.isdigit():
         raise ValueError(f"{digits[:20]!r} is not a number")
-    return int(digits, base)
+    return int(digits)
 
 
 def _text(field: bytes) -> str:

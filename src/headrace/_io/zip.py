@@ -81,7 +81,7 @@ def _groups(directory: Directory, start: int) -> Iterator[tuple[int, list[Entry]
         if size > _BLOCK_BYTES or len(group) == _BLOCK_MEMBERS:
             yield start, group
             start, group, size = position, [], 0
-        if _is_file(entry):
+        if entry.size or _is_file(entry):
             group.append(entry)
             size += entry.size
     yield start, group
@@ -95,7 +95,8 @@ def _content(path: str, archive: Source, entry: Entry) -> bytes:
         data = archive.read_at(offset, 30 + len(raw_name) + 64 + stored)  # 64 for the usual extra fields
         if data.startswith(raw_name, 30) and len(data) >= 30:
             signature, named, extra = _LOCAL(data)
-            data = data[30 + named + extra : 30 + named + extra + stored]
+            start = 30 + named + extra
+            data = data[start : start + stored]
             try:
                 data = fastest.decompress(data, -15, size or 1) if method else data
             except fastest.error:

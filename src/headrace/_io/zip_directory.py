@@ -73,17 +73,17 @@ class Directory:
     def entries(self, position: int = 0) -> Iterator[tuple[int, Entry]]:
         """Yield each entry with its position, an offset into the directory."""
         source, count, whole = self._source, 0, not position
-        window, base = b"", position
+        window, base, refill = b"", position, position
         while position < self._size:
             at = position - base
-            if len(window) - at < _WINDOW and base + len(window) < self._size:
-                window = source.read_fully(self._start + position, min(4 * _WINDOW, self._size - position))
-                base, at = position, 0
-            if len(window) - at < 46 or not window.startswith(b"PK\1\2", at):
-                raise broken(source, "is corrupt: its directory has a damaged entry")
-            _, system, flags, method, crc, stored, size, named, extra, comment, mode, offset = _ENTRY(
+            if position >= refill:
+                window = source.read_fully(self._start + position, 2 * _WINDOW) + bytes(46)
+                base, at, refill = position, 0, position + _WINDOW
+            magic, system, flags, method, crc, stored, size, named, extra, comment, mode, offset = _ENTRY(
                 window, at
             )
+            if magic != b"PK\1\2":
+                raise broken(source, "is corrupt: its directory has a damaged entry")
             at += 46 + named
             raw = window[at - named : at]
             if _IN_ZIP64 in (size, stored, offset):
@@ -92,7 +92,8 @@ class Directory:
             if "\0" in name:
                 name = name.partition("\0")[0]
             is_link = mode >> 28 == 0o12 and system == _UNIX
-            yield position, Entry(name, raw, offset + self._shift, method, flags, crc, stored, size, is_link)
+            fields = name, raw, offset + self._shift, method, flags, crc, stored, size, is_link
+            yield position, tuple.__new__(Entry, fields)  # twice as fast as Entry(*fields)
             position += 46 + named + extra + comment
             count += 1
         # Some writers let the count wrap round, or stop at its largest, rather than use zip64.
