@@ -38,16 +38,19 @@ def rar_blocks(source: Source, selection: Selection, position: int | None, limit
     named = {safe_name(info.filename): index for index, info in enumerate(infos) if not info.is_dir()}
     stored = max(archive.source.size() or 0, sum(info.compress_size or 0 for info in infos))
 
+    def is_link(index: int) -> object:
+        return infos[index].is_symlink() or infos[index].file_redir
+
     def step(index: int) -> int | None:
         info = infos[index]
         if info.is_symlink():
             return named.get(link_target(info.filename, archive.target(index)) or "")
-        return named.get(safe_name(info.file_redir[2])) if info.file_redir else index
+        return named.get(safe_name(info.file_redir[2]))
 
     for index in range(position or 0, len(infos)):
         if infos[index].is_dir() or (path := selection.path(infos[index].filename)) is None:
             continue
-        if (file := follow_links(index, step)) is None:
+        if (file := follow_links(index, is_link, step)) is None:
             selection.lose_link(infos[index].filename, archive.target(index))
             continue
         produced += infos[file].file_size

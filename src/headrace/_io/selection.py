@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from headrace._core.errors import warn
 from headrace._io.patterns import matcher
 
+T = TypeVar("T")
 # A position from which reading can begin again, and the (path, stream or bytes) pairs that follow it.
 Blocks: TypeAlias = Iterator[tuple[int, list[tuple[str, Any]]]]
 
@@ -93,10 +94,10 @@ def link_target(name: str, target: str) -> str | None:
     return None if joined.partition("/")[0] in ("", "..") else joined
 
 
-def follow_links(entry: Any, step: Callable[[Any], Any]) -> Any:
-    """Apply ``step`` until it returns its argument, a file. None if a link dangles or goes in a circle."""
+def follow_links(entry: T | None, is_link: Callable[[T], object], step: Callable[[T], T | None]) -> T | None:
+    """Return the file that ``entry`` is or leads to, or None if a link dangles or goes in a circle."""
     for _ in range(_MOST_HOPS):
-        if entry is None or (following := step(entry)) is entry:
+        if entry is None or not is_link(entry):
             return entry
-        entry = following
+        entry = step(entry)
     return None

@@ -19,8 +19,12 @@ from headrace._io.tar_headers import FILE, HARD_LINK, OTHER, Entry, Headers, is_
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 4 << 10, 256 << 10
 _LARGE_MEMBER = 32 << 10  # cheaper to read by itself than to copy out of a window
-# The name, the size and its last byte, the checksum with the type, the first byte of the name's prefix.
-_FIELDS = Struct("100s24x11sB12x9s188xB").unpack_from
+# The name, the size, the checksum with the type, the first byte of the name's prefix.
+_FIELDS = Struct("100s24x12s12x9s188xB").unpack_from
+# Looking a field up is several times faster than parsing it, and few values occur.
+_sums: dict[bytes, int] = {}  # what a regular file's header adds up to, by its checksum and type
+_sizes: dict[bytes, int] = {}
+_REMEMBERED = 1 << 14
 
 
 class _Batch(NamedTuple):
@@ -36,7 +40,6 @@ class _Batch(NamedTuple):
 def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entry]:
     """Yield the members from ``offset`` on. The data of an ``Entry`` has not been read yet."""
     headers, size = Headers(source, limits), _SMALLEST_WINDOW
-    sums: dict[bytes, int] = {}
     while True:
         if offset - headers.base >= len(headers.window):
             headers.window, headers.base = source.read_at(offset, size), offset
@@ -44,7 +47,7 @@ def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entr
         names: list[str] = []
         spans: list[tuple[int, int]] = []
         try:
-            entry = _fill(names, spans, headers, offset, sums)
+            entry = _fill(names, spans, headers, offset)
         except Exception:
             yield _Batch(offset, names, spans, window, base)  # the members before a fault are sound
             raise
@@ -58,27 +61,26 @@ def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entr
         size = _SMALLEST_WINDOW if entry.size >= _LARGE_MEMBER else min(4 * size, _LARGEST_WINDOW)
 
 
-def _fill(
-    names: list[str], spans: list[tuple[int, int]], headers: Headers, offset: int, sums: dict[bytes, int]
-) -> Entry | None:
-    """Add the regular files that lie within the window. Return the first entry that is not one.
-
-    ``sums`` maps the checksum and type fields of regular files to what their headers must add up to.
-    """
-    window, base = headers.window, headers.base
+def _fill(names: list[str], spans: list[tuple[int, int]], headers: Headers, offset: int) -> Entry | None:
+    """Add the regular files that lie within the window. Return the first entry that is not one."""
+    window, base, sums, sizes = headers.window, headers.base, _sums, _sizes
     at, length = offset - base, len(window)
     while True:
         while (start := at + 512) <= length:  # the common header, with no calls to Python functions
             header = window[at:start]
-            name, digits, last, check, prefix = _FIELDS(header)
-            if prefix or last > 32:
+            name, digits, check, prefix = _FIELDS(header)
+            if prefix:
                 break
             try:
                 if sums.get(check) != (total := adler32(header, 0) & 0xFFFF):
                     if check[8] not in b"0\0" or not is_header(header):
                         break
-                    sums[check] = total
-                size = int(digits, 8)
+                    if len(sums) < _REMEMBERED:
+                        sums[check] = total
+                if (size := sizes.get(digits)) is None:
+                    size = int(digits.rstrip(b"\0"), 8)
+                    if size < _REMEMBERED > len(sizes):
+                        sizes[digits] = size
                 name = name.partition(b"\0")[0].decode()
             except ValueError:
                 break
@@ -197,7 +199,8 @@ class _Links:
             self._named.setdefault(safe_name(entry.name), []).append(entry)
             if entry.kind != FILE and selection.path(entry.name):
                 links.append(entry)
-        self._files = {link.start: file for link in links if (file := follow_links(link, self._step))}
+        files = (follow_links(link, lambda entry: entry.kind != FILE, self._step) for link in links)
+        self._files = {link.start: file for link, file in zip(links, files, strict=True) if file}
         self._named.clear()
         self._copies: dict[int, Source] = {}
         if not source.random_access:
@@ -206,8 +209,6 @@ class _Links:
                 self._copies[start] = spool(source.name, blocks, layer.limits)
 
     def _step(self, entry: Entry) -> Entry | None:
-        if entry.kind == FILE:
-            return entry
         found = self._named.get(_leads_to(entry) or "", [])
         if entry.kind == HARD_LINK:  # a name may be used again later, for another file
             found = [each for each in found if each.start < entry.start] or found

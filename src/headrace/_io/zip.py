@@ -35,8 +35,6 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
     length, produced = source.size() or 0, 0
 
     def step(entry: Entry) -> Entry | None:
-        if not entry.is_link or entry.size > _LONGEST_LINK:
-            return entry
         if not named:
             named.update((safe_name(each.name), each) for _, each in directory.entries() if _is_file(each))
         return named.get(link_target(entry.name, _target(source, entry)) or "")
@@ -46,7 +44,7 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
         for path, listed in zip(selection.paths([entry.name for entry in entries]), entries, strict=True):
             if path is None:
                 continue
-            if (entry := follow_links(listed, step) if listed.is_link else listed) is None:
+            if (entry := follow_links(listed, _is_link, step) if listed.is_link else listed) is None:
                 selection.lose_link(listed.name, _target(source, listed))
                 continue
             produced += entry.size
@@ -68,6 +66,10 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
 
 def _is_file(entry: Entry) -> bool:
     return entry.size > 0 or not entry.name.endswith(("/", "\\"))
+
+
+def _is_link(entry: Entry) -> bool:
+    return entry.is_link and entry.size <= _LONGEST_LINK
 
 
 def _target(source: Source, link: Entry) -> str:
