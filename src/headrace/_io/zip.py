@@ -35,8 +35,6 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
     length, produced = source.size() or 0, 0
 
     def step(entry: Entry) -> Entry | None:
-        if not entry.is_link or entry.size > _LONGEST_LINK:
-            return entry
         if not named:
             named.update((safe_name(each.name), each) for _, each in directory.entries() if _is_file(each))
         return named.get(link_target(entry.name, _target(source, entry)) or "")
@@ -46,7 +44,7 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
         for path, listed in zip(selection.paths([entry.name for entry in entries]), entries, strict=True):
             if path is None:
                 continue
-            if (entry := follow_links(listed, step) if listed.is_link else listed) is None:
+            if (entry := follow_links(listed, _is_link, step) if listed.is_link else listed) is None:
                 selection.lose_link(listed.name, _target(source, listed))
                 continue
             produced += entry.size
@@ -70,6 +68,10 @@ def _is_file(entry: Entry) -> bool:
     return entry.size > 0 or not entry.name.endswith(("/", "\\"))
 
 
+def _is_link(entry: Entry) -> bool:
+    return entry.is_link and entry.size <= _LONGEST_LINK
+
+
 def _target(source: Source, link: Entry) -> str:
     return _content(f"{source.name}/{link.name}", source, link).decode("utf-8", "surrogateescape")
 
@@ -81,7 +83,7 @@ def _groups(directory: Directory, start: int) -> Iterator[tuple[int, list[Entry]
         if size > _BLOCK_BYTES or len(group) == _BLOCK_MEMBERS:
             yield start, group
             start, group, size = position, [], 0
-        if _is_file(entry):
+        if entry.size or _is_file(entry):
             group.append(entry)
             size += entry.size
     yield start, group
@@ -95,7 +97,8 @@ def _content(path: str, archive: Source, entry: Entry) -> bytes:
         data = archive.read_at(offset, 30 + len(raw_name) + 64 + stored)  # 64 for the usual extra fields
         if data.startswith(raw_name, 30) and len(data) >= 30:
             signature, named, extra = _LOCAL(data)
-            data = data[30 + named + extra : 30 + named + extra + stored]
+            start = 30 + named + extra
+            data = data[start : start + stored]
             try:
                 data = fastest.decompress(data, -15, size or 1) if method else data
             except fastest.error:
