@@ -19,7 +19,8 @@ class Node:
 
     _built_at: str | None = None
     _foreign = False  # iter() on it does not pass through headrace
-    # What it makes of an item does not depend on other items, so a cache may feed it one at a time.
+    # What it makes of an item does not depend on other items, so a cache may feed it one at a time,
+    # and lanes may divide its input.
     _itemwise = False
 
     def _start(self, cursor: Cursor) -> Iterator[Any]:

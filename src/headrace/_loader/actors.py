@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import pickle
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from threading import get_ident
 from typing import Any
@@ -57,7 +55,9 @@ class ActorWorker(Worker):
 
     def _where(self) -> str:
         with suppress(self._ray.exceptions.RayError):
-            return str(self._ray.get(self._actor.where.options(concurrency_group="watch").remote(), timeout=2))
+            return str(
+                self._ray.get(self._actor.where.options(concurrency_group="watch").remote(), timeout=2)
+            )
         return ""
 
     def unpack(self, payload: Packed) -> Iterator[Any]:

@@ -53,7 +53,13 @@ def write(checkpoint: Checkpoint, steps: list[str]) -> dict[str, Any]:
     import json
 
     content = json.loads(json.dumps(checkpoint._asdict()))
-    return {"format": FORMAT, "version": VERSION, "pipeline": list(steps), **content, "check": _check(content)}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "pipeline": list(steps),
+        **content,
+        "check": _check(content),
+    }
 
 
 def read(state: Any, steps: list[str]) -> Checkpoint:

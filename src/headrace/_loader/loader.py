@@ -241,7 +241,9 @@ def _graph_of(pipe: Any) -> Graph:
     if is_map_pipe(pipe):
         pipe = MapToIterConverter(pipe)
     if not is_pipe(pipe):
-        raise ArgumentTypeError(f"Loader takes a pipe, not a {type(pipe).__name__}. Wrap it in IterableWrapper.")
+        raise ArgumentTypeError(
+            f"Loader takes a pipe, not a {type(pipe).__name__}. Wrap it in IterableWrapper."
+        )
     graph = Graph(pipe)
     graph.scan()  # now, before a user's pipe can add to its attributes by running
     return graph
@@ -264,7 +266,9 @@ def _group_of(distributed: Any, world_size: int) -> Group:
 
 def _check_agreement(group: Group, order: Order) -> None:
     rows = group.gather(order.epoch, order.lanes, derive(order.seed) >> 1, derive(*order.plan) >> 1)
-    for name, column in zip(("epoch", "lanes", "seed", "sharding point"), zip(*rows, strict=True), strict=True):
+    for name, column in zip(
+        ("epoch", "lanes", "seed", "sharding point"), zip(*rows, strict=True), strict=True
+    ):
         if len(set(column)) > 1:
             raise UsageError(
                 f"The ranks disagree on the {name}, so they would lose and repeat items. Every rank must build "

@@ -20,7 +20,7 @@ from headrace._pipes.batching import Batcher
 from headrace._pipes.cached_step import CachedStep
 from headrace._pipes.chunks import ChunkReader, StreamReader
 from headrace._pipes.combining import Concater, Multiplexer, Zipper
-from headrace._pipes.concurrency import BatchAsyncMapper, BatchMapper
+from headrace._pipes.concurrency import BatchAsyncMapper, BatchMapper, ThreadPoolMapper
 from headrace._pipes.csv_rows import CSVDictParser, CSVParser
 from headrace._pipes.disk_cache import EndOnDiskCacheHolder
 from headrace._pipes.distributed import ShardingRoundRobinDispatcher
@@ -28,6 +28,7 @@ from headrace._pipes.files import Files
 from headrace._pipes.grouping import ParagraphAggregator
 from headrace._pipes.hashing import HashChecker
 from headrace._pipes.hub import Child
+from headrace._pipes.joining import MapKeyZipper
 from headrace._pipes.json_records import JsonLinesParser
 from headrace._pipes.lines import LineReader
 from headrace._pipes.listing import FileLister
@@ -51,7 +52,7 @@ OUTPUT = -1
 # Below a sharding point these give the same samples, if in other batches or another order.
 _REGROUPING = (
     Batcher, BatchAsyncMapper, BatchMapper, Child, Cycler, Demux, Fork, InBatchShuffler, InMemoryCacheHolder,
-    Prefetcher, ShuffledFlatMapper, Shuffler, Unzip,
+    Prefetcher, ShuffledFlatMapper, Shuffler, ThreadPoolMapper, Unzip,
 )  # fmt: skip
 _UNIONS = (Concater, MultiplexerLongest, SampleMultiplexer)
 _FILE_FINDERS = (CachedStep, EndOnDiskCacheHolder, FileLister)
@@ -127,7 +128,9 @@ class _Planner:
             chain.insert(0, self._inputs(chain[0])[0])
         top, at = chain[0], 0
         readers = [place for place, step in enumerate(chain) if place and isinstance(step, _RECORD_READERS)]
-        expanders = readers[-1:] or [n for n, step in enumerate(chain) if n and isinstance(step, FlatMapper)][:1]
+        expanders = (
+            readers[-1:] or [n for n, step in enumerate(chain) if n and isinstance(step, FlatMapper)][:1]
+        )
         if expanders and not self._has_enough(top):
             at = expanders[0]
         while not _keeps_neighbours(chain[at:]):
@@ -138,6 +141,8 @@ class _Planner:
         return [(OUTPUT if below is None else self._places[id(below)], self._places[id(chain[at])])]
 
     def _is_passable(self, node: Node) -> bool:
+        if isinstance(node, MapKeyZipper):  # its other input is only looked up in
+            return self._consumers[id(node)] <= 1
         if self._consumers[id(node)] > 1 or len(self._inputs(node)) != 1 or isinstance(node, _FILE_FINDERS):
             return False
         if isinstance(node, Child):  # siblings in the same lane must be given the same items

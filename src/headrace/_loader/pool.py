@@ -36,7 +36,9 @@ class Policy(NamedTuple):
 class Pool:
     """Up to ``size`` workers, started when they are first needed, and ended with the last reference."""
 
-    def __init__(self, launch: Callable[[Recipe, int], Worker], recipe: Recipe, size: int, policy: Policy) -> None:
+    def __init__(
+        self, launch: Callable[[Recipe, int], Worker], recipe: Recipe, size: int, policy: Policy
+    ) -> None:
         self.policy = policy
         self._launch, self._recipe, self._size = launch, recipe, size
         self.workers: dict[int, Worker] = {}

@@ -108,7 +108,9 @@ def _own_attributes(node: Node, graph: list[Node]) -> None:
 
 
 def check_can_be_lanes(graph: Graph, world_size: int) -> None:
-    if world_size > 1 and any(getattr(point, "num_of_instances", 1) > 1 for point in sharding_points(graph)[0]):
+    if world_size > 1 and any(
+        getattr(point, "num_of_instances", 1) > 1 for point in sharding_points(graph)[0]
+    ):
         raise UsageError(
             "apply_sharding has already divided this pipe, and Loader would divide it among the ranks again, "
             "losing items. Leave apply_sharding out, or pass world_size=1."

@@ -59,7 +59,9 @@ class InStep(Feed):
             raise
         numbers = [row[0] for row in self._group.gather(number)]
         if _FAILED in numbers:
-            raise UsageError(f"The pipeline raised an error on rank {numbers.index(_FAILED)}. See its output.")
+            raise UsageError(
+                f"The pipeline raised an error on rank {numbers.index(_FAILED)}. See its output."
+            )
         return numbers
 
     def _take(self, held: list[Any], count: int = 1) -> int:
@@ -97,7 +99,9 @@ class Padding(InStep):
         repeating: The feed is one of repeats, which no other rank need take over.
     """
 
-    def __init__(self, feed: Feed, group: Group, repeats: Callable[[], Iterator[Feed]], repeating: bool) -> None:
+    def __init__(
+        self, feed: Feed, group: Group, repeats: Callable[[], Iterator[Feed]], repeating: bool
+    ) -> None:
         super().__init__(feed, group)
         self._repeats, self.repeating = repeats, repeating
 

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from headrace._io.selection import Blocks
 
 
-class _MemberReader(IterDataPipe[tuple[str, Stream]]):
+class MemberReader(IterDataPipe[tuple[str, Stream]]):
+    _itemwise = True
     _kind: ClassVar[str | None] = None
     _limits: Limits
 
@@ -56,7 +57,7 @@ class _MemberReader(IterDataPipe[tuple[str, Stream]]):
 
 
 @new_form("load_from_archive")
-class ArchiveReader(_MemberReader):
+class ArchiveReader(MemberReader):
     """Yields the files in each tar, zip or rar, compressed or not. The content decides which it is.
 
     ``masks`` are fnmatch patterns for a member's whole name, in which ``*`` also matches ``/``.
@@ -82,7 +83,7 @@ class ArchiveReader(_MemberReader):
         return {"masks": mask_list(self.masks)}
 
 
-class _OneKindLoader(_MemberReader):
+class _OneKindLoader(MemberReader):
     def __init__(self, datapipe: IterDataPipe[Any], length: int = -1) -> None:
         self.datapipe = datapipe
         self.length = length

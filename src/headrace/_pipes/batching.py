@@ -86,6 +86,8 @@ class UnBatcher(IterDataPipe[Any]):
     [[0, 1], [2], [3]]
     """
 
+    _itemwise = True
+
     def __init__(self, datapipe: IterDataPipe[Any], unbatch_level: int = 1) -> None:
         self.datapipe = datapipe
         self.unbatch_level = unbatch_level

@@ -18,13 +18,6 @@ if TYPE_CHECKING:
     from headrace._store.user_entry import Rules, UserEntry
 
 _LOCKS_HELD = 32  # each takes a descriptor; rivals for the same inputs all wait at the first
-_ITEMWISE = frozenset({  # besides the classes that set ``_itemwise``
-    "ArchiveReader", "Bz2FileLoader", "CSVDictParser", "CSVParser", "ChunkReader", "Decompressor",
-    "FileLister", "FileOpener", "Filter", "FlatMapper", "GDriveReader", "HashChecker", "HttpReader",
-    "JsonLinesParser", "JsonParser", "LengthSetter", "LineReader", "Mapper", "OnlineReader",
-    "RarArchiveLoader", "StreamReader", "TarArchiveLoader", "TarArchiveReader", "UnBatcher",
-    "XzFileLoader", "ZipArchiveLoader", "ZipArchiveReader",
-})  # fmt: skip
 
 
 class Section:
@@ -48,10 +41,10 @@ class Section:
                 "are missing, so workers will repeat files and may lose some. Move sharding_filter() above "
                 "on_disk_cache() or below end_caching()."
             )
-        self.is_itemwise = node is holder and all(_is_itemwise(s) and not _is_users(s) for s in chain)
+        self.is_itemwise = node is holder and all(s._itemwise and not _is_users(s) for s in chain)
         # Most user pipes are downloaders, whose finished files are worth keeping when a later one fails.
         # After a step that counts or pairs items, a rerun on the rest would give them other content.
-        self._keeps_progress = node is holder and all(_is_itemwise(s) or _is_users(s) for s in chain)
+        self._keeps_progress = node is holder and all(s._itemwise or _is_users(s) for s in chain)
 
     def paths(self, cursor: Cursor, inputs: list[tuple[str, Any]]) -> list[str]:
         """Return the files for ``(key, item)`` pairs, in their order. No lock is held afterwards."""
@@ -110,7 +103,3 @@ class Section:
 
 def _is_users(step: Node) -> bool:
     return getattr(step, "_user_iter", None) is not None or not type(step).__module__.startswith("headrace.")
-
-
-def _is_itemwise(step: Node) -> bool:
-    return step._itemwise or type(step).__name__ in _ITEMWISE

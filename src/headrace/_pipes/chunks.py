@@ -24,6 +24,8 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
     [('a', b'ab'), ('a', b'cd'), ('a', b'e')]
     """
 
+    _itemwise = True
+
     def __init__(self, datapipe: IterDataPipe[Any], chunk: int | None = None) -> None:
         if chunk == 0:
             raise SizeError("chunk must not be 0. Pass None to read each stream whole.")
@@ -62,6 +64,8 @@ class ChunkReader(IterDataPipe[tuple[str, bytes]]):
     >>> list(IterableWrapper([("a", io.BytesIO(b"abc")), ("b", io.BytesIO())]).read_chunks(2))
     [('a', b'ab'), ('a', b'c'), ('b', b'')]
     """
+
+    _itemwise = True
 
     def __init__(self, source_datapipe: IterDataPipe[Any], chunk_size: int = 32 << 20) -> None:
         if chunk_size <= 0:

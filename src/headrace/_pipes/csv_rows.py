@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class _CSVReader(IterDataPipe[Any]):
     """A position is a place in the text and the separator, and for dicts then the header."""
 
+    _itemwise = True
+
     source_datapipe: IterDataPipe[Any]
 
     def _configure(

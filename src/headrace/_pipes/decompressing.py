@@ -41,6 +41,8 @@ class Decompressor(IterDataPipe[tuple[str, Any]]):
     [('a.txt.gz', b'text')]
     """
 
+    _itemwise = True
+
     types = CompressionType
 
     def __init__(
@@ -121,6 +123,7 @@ def _kind_of(path: str, source: Source, limits: Limits) -> str:
 
 
 class _OneCodecLoader(IterDataPipe[tuple[str, Stream]]):
+    _itemwise = True
     _codec: ClassVar[str]
     _suffix: ClassVar[str]
 

@@ -159,6 +159,8 @@ class Rows2Columnar(IterDataPipe[dict[Any, list[Any]]]):
     [{'id': [1, 2], 'tag': ['a', 'b']}]
     """
 
+    _itemwise = True
+
     def __init__(self, source_datapipe: IterDataPipe[Any], column_names: Sequence[Any] | None = None) -> None:
         self.source_datapipe = source_datapipe
         self.column_names = [] if column_names is None else column_names

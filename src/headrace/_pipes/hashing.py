@@ -37,6 +37,8 @@ class HashChecker(IterDataPipe[tuple[str, Any]]):
     [('a', b'ab'), ('a', b'c')]
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         source_datapipe: IterDataPipe[Any],

@@ -23,6 +23,8 @@ class JsonParser(IterDataPipe[tuple[str, Any]]):
     [('a.json', {'n': [1, 2]})]
     """
 
+    _itemwise = True
+
     def __init__(self, source_datapipe: IterDataPipe[Any], **kwargs: Any) -> None:
         self.source_datapipe = source_datapipe
         self.kwargs = kwargs
@@ -50,6 +52,8 @@ class JsonLinesParser(IterDataPipe[Any]):
     >>> list(IterableWrapper([("a.jsonl", io.BytesIO(b'{"n": 1}\\n\\n{"n": 2}\\n'))]).parse_jsonl())
     [{'n': 1}, {'n': 2}]
     """
+
+    _itemwise = True
 
     def __init__(
         self, source_datapipe: IterDataPipe[Any], *, encoding: str = "utf-8", return_path: bool = False

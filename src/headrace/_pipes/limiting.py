@@ -56,6 +56,8 @@ class LengthSetter(IterDataPipe[T]):
     3
     """
 
+    _itemwise = True
+
     def __init__(self, source_datapipe: IterDataPipe[T], length: int) -> None:
         if length < 0:
             raise SizeError(f"length must not be negative, but it is {length}.")

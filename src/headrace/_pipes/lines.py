@@ -67,6 +67,8 @@ class LineReader(IterDataPipe[Any]):
     ['one', '', 'two']
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         source_datapipe: IterDataPipe[Any],

@@ -43,6 +43,8 @@ class FileLister(IterDataPipe[str]):
     ['a.txt']
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         root: PathLike | Iterable[PathLike] = ".",

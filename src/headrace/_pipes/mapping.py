@@ -40,6 +40,8 @@ class Mapper(IterDataPipe[T]):
     [('a', 1), ('b', 2)]
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         datapipe: IterDataPipe[Any],
@@ -70,6 +72,8 @@ class Filter(IterDataPipe[T]):
     >>> list(IterableWrapper(range(5)).filter(lambda n: n % 2 == 0))
     [0, 2, 4]
     """
+
+    _itemwise = True
 
     def __init__(
         self, datapipe: IterDataPipe[T], filter_fn: Callable[..., Any], input_col: Columns = None
@@ -111,6 +115,8 @@ class FlatMapper(IterDataPipe[T]):
     >>> list(IterableWrapper(["a b", "c"]).flatmap(str.split))
     ['a', 'b', 'c']
     """
+
+    _itemwise = True
 
     def __init__(
         self,

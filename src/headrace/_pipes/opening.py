@@ -26,6 +26,8 @@ class FileOpener(IterDataPipe[tuple[str, Any]]):
     [('a.txt', b'hello')]
     """
 
+    _itemwise = True
+
     def __init__(
         self, datapipe: IterDataPipe[Any], mode: str = "r", encoding: str | None = None, length: int = -1
     ) -> None:

@@ -15,6 +15,8 @@ from headrace._io.stream import Stream
 
 
 class _UrlReader(IterDataPipe[tuple[str, Stream]]):
+    _itemwise = True
+
     def __init__(
         self, source_datapipe: IterDataPipe[str], timeout: Any, skip_on_error: bool, options: dict[str, Any]
     ) -> None:

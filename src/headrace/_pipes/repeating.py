@@ -66,6 +66,8 @@ class Repeater(IterDataPipe[T]):
     ['a', 'a', 'b', 'b']
     """
 
+    _itemwise = True
+
     def __init__(self, source_datapipe: IterDataPipe[T], times: int) -> None:
         if times <= 1:
             raise ArgumentError(f"The number of repetitions must be > 1, got {times}.")

@@ -14,6 +14,7 @@ from headrace._pipes.mapping import map_each
 
 
 class _Reshaper(IterDataPipe[Any]):
+    _itemwise = True
     datapipe: IterDataPipe[Any]
 
     def _run(self, cursor: Cursor) -> Iterator[Any]:

@@ -20,6 +20,8 @@ class ShardExpander(IterDataPipe[str]):
     ['train-08.tar', 'train-09.tar', 'train-10.tar']
     """
 
+    _itemwise = True
+
     def __init__(self, source_datapipe: IterDataPipe[str]) -> None:
         self.source_datapipe = source_datapipe
 
