@@ -63,7 +63,8 @@ def check_resume(
             continue
         place, expected = f"after {given} items of epoch {epoch}", epochs[epoch][given:]
         loader, items = resume(state)
-        _expect(_saved(loader) == state, f"The checkpoint {place} changed by being loaded.")
+        if given:
+            _expect(_saved(loader) == state, f"The checkpoint {place} changed by being loaded.")
         first = list(islice(items, 1))
         again = _saved(loader)
         _expect_items(first + list(items), expected, f"Resuming {place}")

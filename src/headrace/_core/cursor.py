@@ -14,19 +14,28 @@ if TYPE_CHECKING:
     from headrace._core.user_pipes import Scope
 
 T = TypeVar("T")
+EVERY_EPOCH = -1  # the epoch of cursors whose pass must be the same in all of them
 
 
 class Run:
     """What the cursors of one pass over a graph share.
 
     A loader's run is *managed*: its seed decides all randomness, and it may be checkpointed.
-    A plain ``iter(pipe)`` draws a seed if it comes to need one.
+    A plain ``iter(pipe)`` draws a seed if it comes to need one. With ``keeps_set_seed``, as in any plain
+    run, a pipe that has been given a seed of its own uses that.
     """
 
     def __init__(
-        self, graph: Graph, seed: int | None = None, epoch: int = 0, *, resumed: bool = False
+        self,
+        graph: Graph,
+        seed: int | None = None,
+        epoch: int = 0,
+        *,
+        resumed: bool = False,
+        keeps_set_seed: bool = False,
     ) -> None:
         self.managed = seed is not None
+        self.keeps_set_seed = keeps_set_seed or not self.managed
         self.resumed = resumed
         self.epoch = epoch
         self.graph = graph

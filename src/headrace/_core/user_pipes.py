@@ -16,7 +16,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from headrace._core import user_state
-from headrace._core.cursor import Cursor
+from headrace._core.cursor import EVERY_EPOCH, Cursor
 from headrace._core.errors import invalidated
 from headrace._core.graph import Node
 from headrace._core.marks import Mark, check_replay, progress, replay
@@ -77,7 +77,7 @@ class Scope:
     def seed(self) -> None:
         """Seed this pass of the pipes that have no cursor to ask."""
         cursor, shared = self.cursor, self.cursor.run.shared
-        if cursor.run.managed:
+        if not cursor.run.keeps_set_seed or cursor.epoch == EVERY_EPOCH:
             for pipe in self.foreign if self.pipe._foreign else [self.pipe, *self.foreign]:
                 if hasattr(pipe, "set_seed"):
                     pipe.set_seed((cursor if pipe is self.pipe else cursor.child(pipe)).seed())

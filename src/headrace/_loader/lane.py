@@ -48,7 +48,7 @@ class Feed:
         return generator is not None and generator.gi_running
 
     def stop(self) -> None:
-        if (generator := self._running and self._running()) is not None:
+        if self._running is not None and (generator := self._running()) is not None:
             with suppress(ValueError):  # it is busy, and will be freed when its user lets go
                 generator.close()
 
@@ -60,8 +60,8 @@ class Lane(Feed):
     signal handler, the lane keeps a recent mark, its anchor, and counts the items given since.
     """
 
-    def __init__(self, cursor: Cursor, slot: Slot) -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: Cursor, slot: Slot, started: Iterator[Any] | None = None) -> None:
+        self._cursor, self._started = cursor, started
         self._anchor = slot, 0  # and how many items had been given by then
         self._given: Callable[[], int] = lambda: 0
         self._failed = False
@@ -87,7 +87,8 @@ class Lane(Feed):
             self._cursor.run.shared.clear()
 
     def _start(self) -> Iterator[Any]:
-        items, (_, step, skip, _) = self._cursor.start(), self._anchor[0]
+        items, self._started = self._cursor.start() if self._started is None else self._started, None
+        _, step, skip, _ = self._anchor[0]
         if step > 1:  # the next item of a shared lane may lie past its end
             return islice(items, skip, None, step)
         replay(items, skip, "the pipeline")

@@ -180,6 +180,8 @@ class Loader(Generic[T_co]):
             now = now._replace(epoch=now.epoch + 1, slots=None, repeating=False)
         elif self._epoch is not None:
             now = now._replace(slots=feed.slots(), repeating=isinstance(feed, Padding) and feed.repeating)
+            if not now.repeating and now.slots == fresh_slots(now.lanes, now.rank, now.world_size):
+                now = now._replace(slots=None)
         self._steps = self._steps or checkpoint.fingerprint(self._graph)  # once an epoch
         return checkpoint.write(now, self._steps)
 

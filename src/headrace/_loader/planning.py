@@ -162,7 +162,7 @@ class _Planner:
 
 def _keeps_neighbours(chain: list[Node]) -> bool:
     """Say whether the steps after the first still see neighbours together, with the point just below it."""
-    makers = [chain[0]] if isinstance(chain[0], Files) else []
+    makers: list[Node] = [chain[0]] if isinstance(chain[0], Files) else []
     for step in chain[1:]:
         for joiner, needed in _NEIGHBOURS_FROM.items():
             if isinstance(step, joiner) and not any(isinstance(maker, needed) for maker in makers):

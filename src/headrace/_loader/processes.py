@@ -149,7 +149,7 @@ class _Unloadable(Recipe):
     def __init__(self, error: Exception) -> None:
         self._error = error
 
-    def cursors(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def cursors(self, *arguments: Any) -> Any:
         raise self._error
 
 

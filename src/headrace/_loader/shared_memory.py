@@ -54,7 +54,7 @@ class SharingPacker(PicklePacker):
         return memoryview(self._segments[segment])[:size]
 
     def _claim(self, size: int) -> int | None:
-        by_size = sorted(tuple(self.free), key=lambda segment: len(self._segments[segment]))
+        by_size = sorted(self.free.copy(), key=lambda segment: len(self._segments[segment]))
         segment = next((each for each in by_size if len(self._segments[each]) >= size), None)
         if segment is None:
             segment = by_size[-1] if by_size else len(self._segments)  # one that is too small is replaced

@@ -117,8 +117,8 @@ class Padding(InStep):
     def _repeat(self, held: list[Any]) -> int:
         if not self._take(held):
             self._before, self.repeating = [], True
-            for self._feed in self._repeats():
-                self._items = self._feed.items()
+            for feed in self._repeats():
+                self._feed, self._items = feed, feed.items()
                 if self._take(held):
                     break
             else:

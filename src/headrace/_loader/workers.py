@@ -36,7 +36,8 @@ class Worker:
         raise NotImplementedError
 
     def unpack(self, payload: Any) -> Iterator[Any]:
-        return iter(payload)
+        items: list[Any] = payload
+        return iter(items)
 
     def dismiss(self) -> None:
         """Tell it to end."""

@@ -9,7 +9,7 @@ from itertools import chain, islice, repeat
 from typing import Any, NamedTuple, TypeVar
 
 from headrace._core.base import functional_datapipe
-from headrace._core.cursor import Cursor
+from headrace._core.cursor import EVERY_EPOCH, Cursor
 from headrace._core.errors import ArgumentError, NoLengthError
 from headrace._core.lengths import length_of, source_length
 from headrace._core.marks import counted
@@ -115,7 +115,7 @@ class InMemoryCacheHolder(IterDataPipe[T]):
         source = cursor.child(self.source_dp)
         run = None
         if cursor.run.managed:  # each pass is the first again, so it is the same whether cached or not
-            source.epoch, source.passes, run = 0, (), cursor.run.seed
+            source.epoch, source.passes, run = EVERY_EPOCH, (), cursor.run.seed
         remembered = self._remembered
         if remembered is not None and run in (None, remembered.run):
             if remembered.forgotten:

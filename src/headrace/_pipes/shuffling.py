@@ -12,7 +12,7 @@ from itertools import count, islice
 from typing import Any, Self, TypeVar
 
 from headrace._core.base import functional_datapipe
-from headrace._core.cursor import Cursor
+from headrace._core.cursor import EVERY_EPOCH, Cursor
 from headrace._core.errors import SizeError
 from headrace._core.lengths import length_of
 from headrace._core.marks import Mark, check_replay, counted, progress, replay
@@ -41,9 +41,9 @@ class RandomPipe(IterDataPipe[T]):
 
     def _seed_for(self, cursor: Cursor) -> int:
         pending, self._pending_seed = self._pending_seed, None
-        if pending is not None and not cursor.run.managed:
+        if pending is not None and cursor.run.keeps_set_seed:
             cursor.run.shared[self] = pending  # for this run's other cursors and later passes
-        if self in cursor.run.shared:
+        if self in cursor.run.shared and cursor.epoch != EVERY_EPOCH:
             return derive(str(cursor.run.shared[self]), cursor.pass_key)
         return cursor.seed()
 

@@ -18,5 +18,6 @@ def _check_shuffle_before_sharding(datapipe: DataPipe) -> bool:
 
 def _is_shuffled(graph: DataPipeGraph) -> bool:
     return bool(graph) and all(
-        isinstance(pipe, (Shuffler, converting.Shuffler)) or _is_shuffled(sources) for pipe, sources in graph.values()
+        isinstance(pipe, (Shuffler, converting.Shuffler)) or _is_shuffled(sources)
+        for pipe, sources in graph.values()
     )

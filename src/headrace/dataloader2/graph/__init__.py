@@ -11,4 +11,14 @@ from headrace.dataloader2.graph._editing import (
 )
 from headrace.dataloader2.graph.settings import set_datapipes_seed, set_graph_random_seed
 
-__all__ = ["DataPipe", "DataPipeGraph", "find_dps", "list_dps", "remove_dp", "replace_dp", "set_datapipes_seed", "set_graph_random_seed", "traverse_dps"]
+__all__ = [
+    "DataPipe",
+    "DataPipeGraph",
+    "find_dps",
+    "list_dps",
+    "remove_dp",
+    "replace_dp",
+    "set_datapipes_seed",
+    "set_graph_random_seed",
+    "traverse_dps",
+]

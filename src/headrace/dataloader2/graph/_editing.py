@@ -25,7 +25,9 @@ def traverse_dps(datapipe: DataPipe) -> DataPipeGraph:
     True
     """
     if not isinstance(datapipe, Node):
-        raise ArgumentTypeError(f"Expected an IterDataPipe or a MapDataPipe, not a {type(datapipe).__name__}.")
+        raise ArgumentTypeError(
+            f"Expected an IterDataPipe or a MapDataPipe, not a {type(datapipe).__name__}."
+        )
     entries = Graph(datapipe).scan()
     done: dict[int, Any] = {}
 
@@ -80,7 +82,9 @@ def remove_dp(graph: DataPipeGraph, datapipe: DataPipe) -> DataPipeGraph:
     """Connect the consumers of a pipe to its only source, in place, and return the new graph."""
     ((_, sources),) = traverse_dps(datapipe).values()
     if not sources:
-        raise UsageError(f"Cannot remove {datapipe!r}: it is the source DataPipe, and nothing could replace it.")
+        raise UsageError(
+            f"Cannot remove {datapipe!r}: it is the source DataPipe, and nothing could replace it."
+        )
     if len(sources) > 1:
         raise UsageError(f"Cannot remove {datapipe!r}: it is a receiving DataPipe with several sources.")
     ((source, _),) = sources.values()

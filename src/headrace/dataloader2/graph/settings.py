@@ -11,7 +11,9 @@ from headrace.dataloader2.random import SeedGenerator
 __all__ = ["set_datapipes_seed", "set_graph_random_seed"]
 
 
-def set_datapipes_seed(datapipes: Iterable[DataPipe], seed_generator: SeedGenerator, distributed_shared: bool) -> None:
+def set_datapipes_seed(
+    datapipes: Iterable[DataPipe], seed_generator: SeedGenerator, distributed_shared: bool
+) -> None:
     """Call ``set_seed`` on each pipe that has it, from the shared stream or from the worker's own."""
     draw = seed_generator.generate_shared_seed if distributed_shared else seed_generator.generate_seed
     for pipe in datapipes:
