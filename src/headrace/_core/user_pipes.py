@@ -84,10 +84,10 @@ class Scope:
         elif cursor.passes:
             # A DataLoader seeds torch's Shuffler for one pass. In the next, workers must still agree.
             for pipe in self.foreign:
-                if cursor.pass_key and shared.get(pipe) is not None:
-                    pipe.set_seed(derive(shared[pipe], cursor.pass_key))
-                elif hasattr(pipe, "set_seed"):
-                    shared.setdefault(pipe, vars(pipe).get("_seed"))
+                if "_seed" in vars(pipe) and hasattr(pipe, "set_seed"):
+                    first = shared.setdefault(pipe, pipe._seed)
+                    if first is not None and cursor.pass_key:
+                        pipe.set_seed(derive(first, cursor.pass_key))
 
     def open(self, pipe: Any) -> Iterator[Any]:
         """Serve ``iter(pipe)`` inside the user's code."""

@@ -9,6 +9,7 @@ from headrace._torch.import_hook import when_imported
 
 def connect_on_import() -> None:
     when_imported("torch.utils.data", _connect_torch)
+    when_imported("torchdata.stateful_dataloader", _connect_stateful_loader)
 
 
 def _connect_torch(data: ModuleType) -> None:
@@ -16,3 +17,9 @@ def _connect_torch(data: ModuleType) -> None:
 
     kinship.connect(data)
     workers.connect(data)
+
+
+def _connect_stateful_loader(module: ModuleType) -> None:
+    from headrace._torch import stateful
+
+    stateful.connect(module.StatefulDataLoader)

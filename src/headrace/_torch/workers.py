@@ -1,46 +1,58 @@
-"""What a pipe does on finding itself in a worker of torch's ``DataLoader``."""
+"""What a pipe does on finding itself in a worker or rank of torch's ``DataLoader``."""
 
 from __future__ import annotations
 
 from functools import partial
 from types import ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from headrace._core.errors import warn
 from headrace._core.graph import Graph, Node
 from headrace._core.pipe import IterDataPipe, before_plain_pass
 from headrace._core.seeds import derive
+from headrace._pipes.distributed import initialised_distributed
 from headrace._pipes.sharding import SHARDING_PRIORITIES
+from headrace._pipes.shuffling import RandomPipe
 
-_epochs: WeakKeyDictionary[Node, int] = WeakKeyDictionary()  # begun in this worker, by dataset
+_epochs: dict[int, int] = {}  # begun in this worker, by the id of its dataset
 
 
 def connect(data: ModuleType) -> None:
-    before_plain_pass.append(partial(_before_pass, data))
+    before_plain_pass.append(partial(_before_pass, data, hasattr(data, "IterDataPipe")))
 
 
-def _before_pass(data: ModuleType, pipe: IterDataPipe[Any]) -> None:
+def _before_pass(data: ModuleType, knows_datapipes: bool, pipe: IterDataPipe[Any]) -> None:
     worker = data.get_worker_info()
-    if worker is None or not isinstance(dataset := worker.dataset, Node):
-        return
-    if not hasattr(data, "IterDataPipe") and pipe is dataset:
-        _shard_and_seed(dataset, worker)
-    if dataset not in _epochs:
-        _epochs[dataset] = 0
-        if worker.id == 0 and worker.num_workers > 1 and _is_unsharded(dataset):
-            warn(
-                f"The pipe has no sharding_filter, so each of the DataLoader's {worker.num_workers} workers "
-                "yields every item, and all are duplicated, unless a step of yours divides them. "
-                "Add .sharding_filter() after the first shuffle, or use headrace.Loader."
-            )
-    _epochs[dataset] += pipe is dataset
+    if worker is not None and isinstance(dataset := worker.dataset, IterDataPipe):
+        if id(dataset) not in _epochs:
+            _epochs[id(dataset)] = 0
+            _warn_if_unsharded(dataset, worker)
+        if pipe is dataset and not knows_datapipes:
+            _shard_and_seed(dataset, worker)
+    if worker is not None or initialised_distributed() is not None:
+        _carry_seeds_on(pipe)
 
 
-def _is_unsharded(dataset: Node) -> bool:
-    return isinstance(dataset, IterDataPipe) and not any(
-        hasattr(p, "apply_sharding") for p in _pipes(dataset)
-    )
+def _warn_if_unsharded(dataset: Node, worker: Any) -> None:
+    if (
+        worker.id == 0
+        and worker.num_workers > 1
+        and not any(hasattr(p, "apply_sharding") for p in _pipes(dataset))
+    ):
+        warn(
+            f"The pipe has no sharding_filter, so each of the DataLoader's {worker.num_workers} workers "
+            "yields every item, and all are duplicated, unless a step of yours divides them. "
+            "Add .sharding_filter() after the first shuffle, or use headrace.Loader."
+        )
+
+
+def _carry_seeds_on(root: Node) -> None:
+    """A ``DataLoader`` seeds one pass. If a pipe of torch's asks for more, workers must still agree."""
+    for pipe in _pipes(root):
+        if isinstance(pipe, RandomPipe) and not pipe._foreign:
+            if pipe._pending_seed is None and (last := vars(pipe).get("_last_seed")) is not None:
+                pipe.set_seed(derive(str(last)))
+            vars(pipe)["_last_seed"] = pipe._pending_seed
 
 
 def _shard_and_seed(dataset: Node, worker: Any) -> None:
@@ -50,7 +62,8 @@ def _shard_and_seed(dataset: Node, worker: Any) -> None:
         if hasattr(pipe, "apply_sharding"):
             pipe.apply_sharding(worker.num_workers, worker.id, SHARDING_PRIORITIES.MULTIPROCESSING)
         if hasattr(pipe, "set_seed"):
-            pipe.set_seed(derive(shared_seed, _epochs.get(dataset, 0), place))
+            pipe.set_seed(derive(shared_seed, _epochs[id(dataset)], place))
+    _epochs[id(dataset)] += 1
 
 
 def _pipes(dataset: Node) -> list[Any]:

@@ -1,0 +1,148 @@
+"""Exact checkpoints under torchdata's ``StatefulDataLoader``.
+
+Left alone, it hides a pipe behind a wrapper that has no ``state_dict``, and resumes by skipping items of
+a pass with a new seed, which loses some and repeats others. So it is handed a ``Checkpointed`` instead.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import wraps
+from typing import Any, TypeVar
+
+from headrace._core.cursor import Cursor, Run
+from headrace._core.errors import CheckpointError
+from headrace._core.graph import Graph, describe
+from headrace._core.lengths import source_length
+from headrace._core.marks import Mark, replay
+from headrace._core.pipe import IterDataPipe
+from headrace._core.seeds import derive, draw_seed
+
+T = TypeVar("T")
+_KEY = "headrace"
+_VERSION = 1
+
+
+class _Pass:
+    """Where one epoch has got to. Marks are true only between items; after an error, it counts."""
+
+    def __init__(self, graph: Graph, seed: int, epoch: int, mark: Mark, skip: int) -> None:
+        self._cursor = Cursor(graph.root, Run(graph, seed, epoch, resumed=mark is not None or skip > 0), mark)
+        self._mark, self._skip = mark, skip
+        self._between_items = False
+
+    def items(self) -> Iterator[Any]:
+        try:
+            items = self._cursor.start()
+            replay(items, self._skip, "the pipeline")
+            for item in items:
+                self._skip += 1
+                self._between_items = True
+                yield item
+                self._between_items = False
+            self._between_items = True
+        finally:
+            self._cursor.run.shared.clear()
+
+    def position(self) -> tuple[Mark, int]:
+        return (self._cursor.save(), 0) if self._between_items else (self._mark, self._skip)
+
+
+class Checkpointed(IterDataPipe[T]):
+    """Runs a pipe as a ``Loader`` does. The first epoch's shared seed decides every later one."""
+
+    _transient = ("_pass",)
+    _pass: _Pass | None = None
+
+    def __init__(self, datapipe: IterDataPipe[T]) -> None:
+        self.datapipe = datapipe
+        self._seed: int | None = None
+        self._epoch = -1  # the last one begun
+        self._digest = ""
+        self._loaded: dict[str, Any] | None = None
+
+    def set_seed(self, seed: int) -> None:
+        if self._epoch < 0:
+            self._seed = seed
+
+    def _run(self, cursor: Cursor) -> Iterator[T]:
+        graph = Graph(self.datapipe)
+        self._digest = f"{derive(*(describe(entry.node) for entry in graph.scan().values())):016x}"
+        loaded, self._loaded = self._loaded, None
+        if loaded is None:
+            self._epoch += 1
+        elif loaded["pipeline"] != self._digest:
+            raise CheckpointError(
+                "The pipeline, or the number of workers or ranks, has changed since the checkpoint. "
+                "Build it as it was, or start afresh without the checkpoint."
+            )
+        if self._seed is None:
+            self._seed = draw_seed()
+        self._pass = _Pass(graph, self._seed, self._epoch, *(loaded["position"] if loaded else (None, 0)))
+        return self._pass.items()
+
+    def state_dict(self) -> dict[str, str]:
+        state = self._loaded or {
+            "version": _VERSION,
+            "pipeline": self._digest,
+            "seed": self._seed,
+            "epoch": self._epoch,
+            "position": self._pass and self._pass.position(),
+        }
+        return {_KEY: json.dumps(state)}  # one string, which the loader cannot take apart
+
+    def load_state_dict(self, state: dict[str, str]) -> None:
+        loaded = self.follow(state)
+        self._loaded = loaded if loaded and loaded["position"] else None
+
+    def follow(self, state: object) -> dict[str, Any] | None:
+        """Take the seed and epoch of the first ``state_dict()`` within ``state``, and return that."""
+        if not isinstance(state, dict):
+            return None
+        if _KEY not in state:
+            return next(filter(None, map(self.follow, state.values())), None)
+        found: dict[str, Any] = json.loads(state[_KEY])
+        if found["version"] != _VERSION:
+            raise CheckpointError(
+                f"The checkpoint has format version {found['version']!r}, but this headrace reads version "
+                f"{_VERSION}. Upgrade headrace."
+            )
+        self._seed, self._epoch = found["seed"], found["epoch"]
+        return found
+
+    def __len__(self) -> int:
+        return source_length(self.datapipe)
+
+
+def connect(loader_class: Any) -> None:
+    """Extend three methods of ``StatefulDataLoader``, for datasets that have a pipe of headrace's in them."""
+    build, iterate, load = loader_class.__init__, loader_class.__iter__, loader_class.load_state_dict
+
+    @wraps(build)
+    def __init__(self: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+        build(self, dataset, *args, **kwargs)
+        if isinstance(dataset, IterDataPipe) and not all(
+            e.node._foreign for e in Graph(dataset).scan().values()
+        ):
+            vars(self)["dataset"] = dataset if isinstance(dataset, Checkpointed) else Checkpointed(dataset)
+
+    # Workers that are not persistent start from this process's copy, so it must know the seed and epoch.
+    @wraps(iterate)
+    def __iter__(self: Any) -> Any:
+        batches = iterate(self)
+        if isinstance(self.dataset, Checkpointed) and self.num_workers:
+            self.dataset.follow(self.state_dict())
+        return batches
+
+    @wraps(load)
+    def load_state_dict(self: Any, state_dict: dict[str, Any]) -> None:
+        if isinstance(self.dataset, Checkpointed) and state_dict and not self.dataset.follow(state_dict):
+            raise CheckpointError(
+                "This checkpoint does not say where a headrace pipe was, so resuming would lose or repeat "
+                "items. Pass what state_dict() returned for this pipe, or start afresh."
+            )
+        load(self, state_dict)
+
+    loader_class.__init__, loader_class.__iter__ = __init__, __iter__
+    loader_class.load_state_dict = load_state_dict

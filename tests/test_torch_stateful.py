@@ -1,0 +1,109 @@
+"""torchdata's StatefulDataLoader checkpoints a pipe exactly, without reading it again from the start."""
+
+import pickle
+from itertools import islice
+
+import pytest
+
+import headrace as hr
+from headrace.datapipes.iter import IterableWrapper
+
+torch = pytest.importorskip("torch")
+StatefulDataLoader = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+pytestmark = [
+    pytest.mark.torch,
+    pytest.mark.filterwarnings("ignore:.*multi-threaded|This DataLoader will|'set_vital'"),
+]
+
+ITEMS = list(range(25))
+FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}
+WORKERS = {"none": {}, "forked": FORKED, "persistent": {**FORKED, "persistent_workers": True}}
+
+
+def build(workers="none", buffer_size=3, **options):
+    pipe = IterableWrapper(ITEMS).shuffle().sharding_filter().shuffle(buffer_size=buffer_size)
+    return StatefulDataLoader(pipe, batch_size=2, collate_fn=list, **WORKERS[workers], **options)
+
+
+def resumed(state, *arguments, **options):
+    loader = build(*arguments, **options)
+    loader.load_state_dict(pickle.loads(pickle.dumps(state)))
+    return loader
+
+
+@pytest.mark.parametrize("every", [1, 4])
+@pytest.mark.parametrize("workers", WORKERS)
+def test_a_later_epoch_and_those_after_it_resume_exactly(workers, every):
+    loader = build(workers, snapshot_every_n_steps=every)
+    first, batches = list(loader), iter(loader)
+    second, states = [], [loader.state_dict()]
+    for batch in batches:
+        second.append(batch)
+        states.append(loader.state_dict())
+    ended, third = loader.state_dict(), list(loader)
+    epochs = [[item for batch in epoch for item in batch] for epoch in (first, second, third)]
+    assert [sorted(epoch) for epoch in epochs] == [ITEMS] * 3
+    assert len(set(map(tuple, epochs))) == 3
+    for place in 0, 5, len(second) - 1, len(second):
+        other = resumed(states[place], workers, snapshot_every_n_steps=every)
+        assert [list(other), list(other)] == [second[place:], third]
+    assert list(resumed(ended, workers, snapshot_every_n_steps=every)) == third
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_a_checkpoint_from_before_the_first_batch_and_one_from_a_resumed_loader(workers):
+    loader = build(workers)
+    state, whole = loader.state_dict(), list(loader)
+    second = resumed(state, workers)
+    second = resumed(second.state_dict(), workers)
+    head = list(islice(second, 4))
+    assert [*head, *resumed(second.state_dict(), workers)] == whole
+
+
+def test_a_resume_does_not_read_again_what_came_before():
+    seen = []
+    pipe = IterableWrapper(range(1000)).map(lambda item: seen.append(item) or item)
+    loader, other = StatefulDataLoader(pipe, batch_size=10), StatefulDataLoader(pipe, batch_size=10)
+    assert len(list(islice(loader, 99))) == len(loader) - 1
+    other.load_state_dict(loader.state_dict())
+    seen.clear()
+    assert [batch.tolist() for batch in other] == [seen] == [list(range(990, 1000))]
+
+
+def test_a_checkpoint_after_an_error_goes_on_with_the_item_that_failed():
+    broken = {3}
+    pipe = IterableWrapper(range(5)).map(lambda item: item // (item not in broken))
+    loader, other = (StatefulDataLoader(pipe, batch_size=None) for _ in range(2))
+    with pytest.raises(ZeroDivisionError):
+        list(loader)
+    broken.clear()
+    other.load_state_dict(loader.state_dict())
+    assert list(other) == [3, 4]
+
+
+def test_a_graph_that_ends_in_torchs_pipes_resumes_too():
+    def loader():
+        pipe = torch.utils.data.datapipes.iter.Shuffler(IterableWrapper(ITEMS).shuffle().sharding_filter())
+        return StatefulDataLoader(pipe, batch_size=None, **FORKED)
+
+    original, other = loader(), loader()
+    items = iter(original)
+    head = list(islice(items, 9))
+    other.load_state_dict(original.state_dict())
+    assert list(other) == (rest := list(items))
+    assert sorted(head + rest) == ITEMS
+
+
+def test_another_pipelines_checkpoint_is_refused():
+    with pytest.raises(hr.HeadraceError, match="has changed since the checkpoint"):
+        list(resumed(build().state_dict(), buffer_size=4))
+    with pytest.raises(hr.HeadraceError, match="does not say where"):
+        resumed(StatefulDataLoader(ITEMS).state_dict())
+
+
+def test_other_datasets_are_left_alone():
+    loader, other = (StatefulDataLoader(ITEMS, batch_size=None) for _ in range(2))
+    assert list(islice(loader, 20)) == ITEMS[:20]
+    other.load_state_dict(loader.state_dict())
+    assert other.dataset is ITEMS
+    assert list(other) == ITEMS[20:]
