@@ -1,4 +1,4 @@
-"""What only a fresh process shows: ``python torch_program.py SCENE ARGUMENTS`` prints its findings as JSON."""
+"""What only a fresh process shows: ``python torch_program.py SCENE ARGUMENTS`` prints JSON."""
 
 import json
 import sys

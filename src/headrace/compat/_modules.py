@@ -1,0 +1,83 @@
+"""The modules that ``import torchdata...`` gives. Public ones are headrace's own, under a second name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
+from typing import Any
+
+from headrace._io.wrapper import janitor
+from headrace.compat._old_names import INNER_MODULES, look_up
+
+_PACKAGES = ("datapipes", "dataloader2")
+_VERSION = "0.9.0"
+
+
+def is_redirected(name: str) -> bool:
+    top, _, rest = name.partition(".")
+    return top == "torchdata" and rest.partition(".")[0] in _PACKAGES
+
+
+def _ours(name: str) -> str:
+    return name.replace("torchdata", "headrace", 1)
+
+
+class Finder:
+    """Finds and loads the two packages, and ``torchdata`` itself if it is not installed."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "torchdata":
+            later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+            found = any(finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
+            return None if found else ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        in_inner_module = not path and name.count(".") > 1
+        if is_redirected(name) and not in_inner_module and find_spec(_ours(name)) is not None:
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if (name := module.__name__) == "torchdata":
+            return
+        sys.modules[name] = import_module(_ours(name))
+        for inner in INNER_MODULES.get(name.removeprefix("torchdata."), "").split():
+            _add_inner_module(f"{name}.{inner}", sys.modules[name])
+        for public in (f"torchdata.{key}" for key in INNER_MODULES):
+            if public.startswith(f"{name}.") and _ours(public) in sys.modules:  # reachable as an attribute
+                import_module(public)
+
+
+def _add_inner_module(name: str, public: ModuleType) -> ModuleType:
+    if name not in sys.modules:
+        parent, _, child = name.rpartition(".")
+        module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
+        vars(module)["__getattr__"] = partial(look_up, name, public)
+        vars(_add_inner_module(parent, public)).setdefault(child, module)  # janitor stays a function
+    return sys.modules[name]
+
+
+def extend_package(package: ModuleType) -> None:
+    """Give ``torchdata`` the attributes that it had in 0.9."""
+    attributes = vars(package)
+    own_getattr = attributes.get("__getattr__")
+
+    def __getattr__(name: str) -> Any:
+        if name in _PACKAGES:
+            return import_module(f"torchdata.{name}")
+        if own_getattr is None:
+            raise AttributeError(f"module 'torchdata' has no attribute {name!r}")
+        return own_getattr(name)
+
+    for name in _PACKAGES:
+        attributes.pop(name, None)
+    attributes.update(__getattr__=__getattr__, janitor=janitor)
+    attributes.setdefault("__version__", _VERSION)
