@@ -1,11 +1,14 @@
 import hashlib
+import io
 import json
 import os
 import pickle
 import shutil
 import subprocess
 import sys
+import threading
 import time
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -243,6 +246,24 @@ def test_the_formats_on_disk_are_still_read(server, tmp_path):
     assert note.read_text() == f'{{"key": "{origin}", "mtime_ns": {path.stat().st_mtime_ns}, "version": 1}}'
 
 
+def test_no_thread_outlives_a_download_or_its_failure(server, data):
+    one(server.add("a", data).url)
+    with pytest.raises(requests.ConnectionError):
+        one(server.add("b", data, always=Cut(2_500_000)).url)
+    assert [thread for thread in threading.enumerate() if "_hash" in thread.name] == []
+
+
+def test_a_warm_last_level_needs_no_download(server, monkeypatch):
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        archive.writestr("m.txt", "member")
+    url = server.add("a.zip", zipped.getvalue()).url
+    cold = list(hr.download(url).unpack())
+    one(url).unlink()
+    monkeypatch.setenv("HEADRACE_OFFLINE", "1")
+    assert list(hr.download(url).unpack()) == cold
+    assert Path(cold[0]).read_text() == "member"
+
+
 def test_many_processes_make_one_download(server, data):
     url = server.add("a", data, faults=[hold := Hold(1000)]).url
     processes = [start(url, sha256(data), before="print(flush=True);") for _ in range(4)]
@@ -308,5 +329,4 @@ def test_2_gb_with_no_newline_take_under_32_mib(server, tmp_path, pipe):
         assert (tmp_path / "a").stat().st_size == size
     finally:
         (tmp_path / "a").unlink(missing_ok=True)
-    print(growth)
     assert int(growth) < 32 << 10

@@ -3,7 +3,6 @@ import hashlib
 import io
 import pickle
 import tarfile
-import threading
 import traceback
 
 import pytest
@@ -128,10 +127,8 @@ def test_a_local_stream_is_rewound_or_left_at_its_end(tmp_path, rewind, left):
 
 @pytest.mark.parametrize("options", [{}, {"rewind": False}, {"lazy": True}])
 def test_a_one_way_or_remote_stream_is_read_once_and_stays_readable(server, data, options):
-    threads = set(threading.enumerate())
     [(_, stream)] = checked([("a", OneWay(data))], {"a": sha256(data)}, **options)
     assert stream.read() == data
-    assert set(threading.enumerate()) <= threads
     url = server.add("a", data).url
     [(_, stream)] = hr.files(url).check_hash({url: sha256(data)}, **options)
     assert (stream.read(), server.bytes_sent) == (data, len(data))

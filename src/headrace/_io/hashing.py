@@ -19,6 +19,13 @@ def new_hash(algorithm: str, data: bytes = b"") -> Any:
     return hashlib.new(algorithm, data, usedforsecurity=False)
 
 
+def hashed(blocks: Iterable[bytes], running: Any) -> Iterator[bytes]:
+    """Pass ``blocks`` on, adding each to the hash ``running``."""
+    for block in blocks:
+        running.update(block)
+        yield block
+
+
 class Expected(NamedTuple):
     """The digest, in lower-case hex, that the file ``name`` should have."""
 
@@ -58,11 +65,6 @@ class Hasher:
                 self._worker = thread, batches
             self._worker[1].put(self._batch)
             self._batch, self._size = [], 0
-
-    def passing(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        for block in blocks:
-            self.update(block)
-            yield block
 
     def _hash(self, batches: Iterable[list[bytes]]) -> None:
         for batch in batches:
@@ -107,8 +109,7 @@ class VerifyingSource(SequentialSource):
 
 def _verified(source: Source, expected: Expected) -> Generator[tuple[int, bytes], None, None]:
     running, offset, held = new_hash(expected.algorithm), 0, b""
-    for block in source.blocks():
-        running.update(block)
+    for block in hashed(source.blocks(), running):
         if held:
             yield offset, held
         offset, held = offset + len(held), block

@@ -123,7 +123,7 @@ class HashChecker(IterDataPipe[tuple[str, Any]]):
 
     def _checked(self, data: Any, expected: Expected) -> Any:
         """Return the stream to hand on in place of ``data``."""
-        from headrace._io.hashing import Hasher, VerifyingSource, new_hash
+        from headrace._io.hashing import VerifyingSource, hashed, new_hash
         from headrace._io.spool import spool
         from headrace._io.text_stream import TextStream
 
@@ -137,16 +137,16 @@ class HashChecker(IterDataPipe[tuple[str, Any]]):
         start, source = stream.tell(), rest_of(stream)
         if self.lazy and not is_text:
             return Stream(VerifyingSource(source, expected))
-        with Hasher([self.hash_type]) as hasher:
-            blocks = hasher.passing(source.blocks())
-            if source.random_access:
-                size = sum(map(len, blocks))
-                binary.seek(start if self.rewind else start + size)
-            else:
-                with stream:
-                    copy = Stream(spool(expected.name, blocks, self._limits))
-                data = TextStream(copy, data.encoding) if is_text else copy
-            expected.check(hasher.digests()[self.hash_type])
+        running = new_hash(self.hash_type)
+        blocks = hashed(source.blocks(), running)
+        if source.random_access:
+            size = sum(map(len, blocks))
+            binary.seek(start if self.rewind else start + size)
+        else:
+            with stream:
+                copy = Stream(spool(expected.name, blocks, self._limits))
+            data = TextStream(copy, data.encoding) if is_text else copy
+        expected.check(running.hexdigest())
         return data
 
     def __len__(self) -> int:

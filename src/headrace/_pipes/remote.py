@@ -15,12 +15,17 @@ from headrace._io.stream import Stream
 
 class _UrlReader(IterDataPipe[tuple[str, Stream]]):
     def __init__(
-        self, source_datapipe: IterDataPipe[str], timeout: Any, skip_on_error: bool, options: dict[str, Any]
+        self,
+        source_datapipe: IterDataPipe[str],
+        *,
+        timeout: float | None = None,
+        skip_on_error: bool = False,
+        **kwargs: Any,
     ) -> None:
         self.source_datapipe = source_datapipe
         self.timeout = timeout
         self.skip_on_error = skip_on_error
-        self.query_params = options
+        self.query_params = kwargs
         self._network = Network.from_environment()
 
     def _is_drive(self, url: str) -> bool:
@@ -74,7 +79,7 @@ class HttpReader(_UrlReader):
         skip_on_error: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(source_datapipe, timeout, skip_on_error, kwargs)
+        super().__init__(source_datapipe, timeout=timeout, skip_on_error=skip_on_error, **kwargs)
 
     def _is_drive(self, url: str) -> bool:
         return False
@@ -90,16 +95,6 @@ class GDriveReader(_UrlReader):
     1
     """
 
-    def __init__(
-        self,
-        source_datapipe: IterDataPipe[str],
-        *,
-        timeout: float | None = None,
-        skip_on_error: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(source_datapipe, timeout, skip_on_error, kwargs)
-
     def _is_drive(self, url: str) -> bool:
         return True
 
@@ -112,16 +107,6 @@ class OnlineReader(_UrlReader):
     >>> len(urls.read_from_remote())
     2
     """
-
-    def __init__(
-        self,
-        source_datapipe: IterDataPipe[str],
-        *,
-        timeout: float | None = None,
-        skip_on_error: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(source_datapipe, timeout, skip_on_error, kwargs)
 
     def _is_drive(self, url: str) -> bool:
         return is_drive(url)
