@@ -313,7 +313,7 @@ def test_progress_shows_on_a_terminal(server, data):
 def test_2_gb_with_no_newline_take_under_32_mib(server, tmp_path, pipe):
     size = 2_000_000_000
     script = f"""if True:
-        import sys, headrace as hr
+        import sys, requests, headrace as hr
         def peak():
             return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
         url, digest, folder = sys.argv[1:]

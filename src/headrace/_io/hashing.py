@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from headrace._core.errors import ChecksumError
 from headrace._io.source import BLOCK, SequentialSource, Source
 
-_BATCHES_AHEAD = 2
+_BATCHES_AHEAD = 3
 _FEW_BLOCKS = 4
 
 

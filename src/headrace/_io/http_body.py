@@ -25,7 +25,6 @@ from headrace._io.network import name_in
 from headrace._io.source import BLOCK
 
 _MOST_OPEN = 64
-_LARGEST_PIECE = BLOCK // 2
 _WORTH_KEEPING = 64 << 10
 _GZIP_MAGIC = b"\x1f\x8b"
 _SUFFIXES = {"gzip": (".gz", ".tgz"), "zstd": (".zst", ".tzst"), "br": (".br",), "deflate": (".zz",)}
@@ -117,7 +116,7 @@ class Body:
             if self._shelved:
                 raise Shelved
             try:
-                piece = self._response.raw.read1(_LARGEST_PIECE, decode_content=self._decode) or b""
+                piece = self._response.raw.read1(BLOCK, decode_content=self._decode) or b""
                 self._received += len(piece)
                 return piece
             except LIBRARY_ERRORS as error:
