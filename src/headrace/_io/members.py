@@ -32,7 +32,7 @@ class Member(Source):
             return b""
         if data := self.parent.read_at(self.start + offset, min(size, self.length - offset)):
             return data
-        raise self._cut()
+        raise self.cut()
 
     def read_rest(self, offset: int) -> bytes:
         if (size := self.length - offset) <= 0:
@@ -40,7 +40,7 @@ class Member(Source):
         data = self.parent.read_at(self.start + offset, size)
         return data if len(data) == size else data + self.read_fully(offset + len(data), size - len(data))
 
-    def _cut(self) -> ReadError:
+    def cut(self) -> ReadError:
         return damaged(
             "tar",
             f"{self.parent.name} is truncated: it ends within the member {self.name}. Fetch the file again.",

@@ -42,7 +42,7 @@ class Selection:
             return None
         if not self._companions and "._" in name and name.rpartition("/")[2].startswith("._"):
             return None
-        return self.prefix + name.replace("/", os.sep)
+        return self.prefix + (name if os.sep == "/" else name.replace("/", os.sep))
 
     def paths(self, names: list[str]) -> list[Any]:
         """Return ``path(name)`` for each name, faster."""

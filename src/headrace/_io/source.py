@@ -66,6 +66,10 @@ class Source:
             done += len(part)
         return b"".join(parts)
 
+    def window_at(self, offset: int, size: int) -> tuple[bytes, int]:
+        """Return bytes that include ``offset``, and where they begin: what is at hand, or about ``size``."""
+        return self.read_at(offset, size), offset
+
     def read_rest(self, offset: int) -> bytes:
         size = self.size() if self.random_access else None
         if size is None:
@@ -196,6 +200,13 @@ class SequentialSource(Source):
                     return b""
             at = offset - self._block_start
             return self._block[at : at + size]
+
+    def window_at(self, offset: int, size: int) -> tuple[bytes, int]:
+        first = self.read_at(offset, 1)
+        with self._lock:
+            if 0 <= offset - self._block_start < len(self._block):
+                return self._block, self._block_start
+        return first, offset
 
     def _advance(self, offset: int) -> bool:
         gap = offset - self._block_start - len(self._block)

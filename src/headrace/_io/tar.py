@@ -42,7 +42,7 @@ def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entr
     headers, size = Headers(source, limits), _SMALLEST_WINDOW
     while True:
         if offset - headers.base >= len(headers.window):
-            headers.window, headers.base = source.read_at(offset, size), offset
+            headers.window, headers.base = source.window_at(offset, size)
         window, base = headers.window, headers.base
         names: list[str] = []
         spans: list[tuple[int, int]] = []
@@ -55,10 +55,11 @@ def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entr
             yield _Batch(offset, names, spans, window, base)
         if entry is None:
             return
-        if entry.kind != OTHER:
+        _, kind, _, start, stored, _, _ = entry
+        if kind != OTHER:
             yield entry
-        offset = entry.start + entry.size + -entry.size % 512
-        size = _SMALLEST_WINDOW if entry.size >= _LARGE_MEMBER else min(4 * size, _LARGEST_WINDOW)
+        offset = start + stored + -stored % 512
+        size = _SMALLEST_WINDOW if stored >= _LARGE_MEMBER else min(4 * size, _LARGEST_WINDOW)
 
 
 def _fill(names: list[str], spans: list[tuple[int, int]], headers: Headers, offset: int) -> Entry | None:
@@ -87,7 +88,7 @@ def _fill(names: list[str], spans: list[tuple[int, int]], headers: Headers, offs
             if size <= 0:  # old tars mark a folder only by its name
                 break
             if (stop := start + size) > length:
-                return Entry(base + at, FILE, name, base + start, size)
+                return tuple.__new__(Entry, (base + at, FILE, name, base + start, size, "", None))
             names.append(name)
             spans.append((start, stop))
             at = stop + -size % 512
@@ -144,10 +145,14 @@ class _Archive:
     def of_entry(self, entry: Entry) -> list[tuple[str, Any]]:
         if (path := self.selection.path(entry.name)) is None:
             return []
-        if entry.kind == FILE:
-            member = Member(path, self.source, self.layer, entry.start, entry.size)
-            if self.selection.as_bytes and not entry.sparse:
-                return [(path, member.read_rest(0))]
+        _, kind, _, start, size, _, sparse = entry
+        if kind == FILE:
+            whole = self.selection.as_bytes and not sparse
+            if whole and len(data := self.source.read_fully(start, size)) == size:
+                return [(path, data)]
+            member = Member(path, self.source, self.layer, start, size)
+            if whole:
+                raise member.cut()
             return [(path, self._stream(entry, self._lasting(member)))]
         if self.source.rewindable and _leads_to(entry):
             self._links = self._links or _Links(self.source, self.layer, self.selection)

@@ -7,7 +7,6 @@ from functools import partial
 from struct import Struct
 from typing import Any
 
-from headrace._core.errors import ReadError
 from headrace._core.settings import Limits
 from headrace._io.codecs import decode
 from headrace._io.inflate import fastest, new_inflater
@@ -23,8 +22,9 @@ _CODECS = {_DEFLATED: "deflate", 12: "bz2", _LZMA: "lzma", 20: "zstd", 93: "zstd
 _LOCAL = Struct("<4s22xHH").unpack_from
 _SMALL_MEMBER = 1 << 20
 _INFLATED_AT_ONCE = 32 << 10  # whatever the directory claims, this cannot give more than 33 MiB
-_BLOCK_BYTES, _BLOCK_MEMBERS = 256 << 10, 256
+_BLOCK_BYTES, _MEMBER_COST = 512 << 10, 1 << 10
 _LONGEST_LINK = 4096
+_USUAL_EXTRA = 64
 
 
 def zip_blocks(source: Source, selection: Selection, position: int | None, limits: Limits) -> Blocks:
@@ -41,24 +41,22 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
 
     for start, entries in _groups(directory, position or 0):
         records: list[tuple[str, Any]] = []
+        window, base = b"", 0
+        if selection.as_bytes and entries and 0 < (span := _span(entries[0], entries[-1])) <= _SMALL_MEMBER:
+            window, base = source.window_at(entries[0].offset, span)
         for path, listed in zip(selection.paths([entry.name for entry in entries]), entries, strict=True):
             if path is None:
                 continue
             if (entry := follow_links(listed, _is_link, step) if listed.is_link else listed) is None:
                 selection.lose_link(listed.name, _target(source, listed))
                 continue
-            produced += entry.size
-            if entry.size > _SMALL_MEMBER:
-                layer.check(path, entry.stored, entry.size)
+            produced += (size := entry.size)
+            if size > _SMALL_MEMBER:
+                layer.check(path, entry.stored, size)
                 records.append((path, Stream(_LargeMember(path, source, layer, entry))))
-                continue
-            if selection.as_bytes:
-                try:
-                    records.append((path, _content(path, source, entry)))
-                    continue
-                except ReadError:  # its stream raises the same, and at the member's own turn
-                    pass
-            records.append((path, Stream(_SmallMember(path, source, layer, entry))))
+            else:  # a damaged member stays a stream, and so raises at its own turn
+                data = _quickly(entry, window, base) if window else None
+                records.append((path, data or Stream(_SmallMember(path, source, layer, entry))))
         layer.expanded(length, produced)
         yield start, records
     selection.warn_of_lost_links()
@@ -80,32 +78,47 @@ def _groups(directory: Directory, start: int) -> Iterator[tuple[int, list[Entry]
     group: list[Entry] = []
     size = 0
     for position, entry in directory.entries(start):
-        if size > _BLOCK_BYTES or len(group) == _BLOCK_MEMBERS:
+        if size > _BLOCK_BYTES:
             yield start, group
             start, group, size = position, [], 0
         if entry.size or _is_file(entry):
             group.append(entry)
-            size += entry.size
+            size += entry.size + _MEMBER_COST
     yield start, group
 
 
+def _span(first: Entry, last: Entry) -> int:
+    """Return how many bytes probably hold the members from ``first`` to ``last``."""
+    return last.offset - first.offset + 30 + len(last.raw_name) + _USUAL_EXTRA + last.stored
+
+
 def _content(path: str, archive: Source, entry: Entry) -> bytes:
-    """Return a small member whole: in one read and one call where that works, or else the careful way."""
+    """Return a small member whole."""
+    window = archive.read_at(entry.offset, min(_span(entry, entry), _SMALL_MEMBER))
+    return _quickly(entry, window, entry.offset) or b"".join(
+        part for _, part in _checked(path, archive, entry)
+    )
+
+
+def _quickly(entry: Entry, window: bytes, base: int) -> bytes | None:
+    """Return a member that is common, sound, and within ``window``, the archive's bytes from ``base`` on."""
     _, raw_name, offset, method, flags, crc, stored, size, _ = entry
-    most = _INFLATED_AT_ONCE if method == _DEFLATED else _SMALL_MEMBER if method == _STORED else -1
-    if stored <= most and not flags & 1:
-        data = archive.read_at(offset, 30 + len(raw_name) + 64 + stored)  # 64 for the usual extra fields
-        if data.startswith(raw_name, 30) and len(data) >= 30:
-            signature, named, extra = _LOCAL(data)
-            start = 30 + named + extra
-            data = data[start : start + stored]
-            try:
-                data = fastest.decompress(data, -15, size or 1) if method else data
-            except fastest.error:
-                signature = b""
-            if signature == b"PK\3\4" and len(data) == size and fastest.crc32(data) == crc:
-                return data
-    return b"".join(block for _, block in _checked(path, archive, entry))
+    at = offset - base
+    if flags & 1 or not 0 <= at <= len(window) - 30:
+        return None
+    signature, named, extra = _LOCAL(window, at)
+    start = at + 30 + named
+    if signature != b"PK\3\4" or window[at + 30 : start] != raw_name:
+        return None
+    data = window[start + extra : start + extra + stored]
+    if method != _STORED:
+        if method != _DEFLATED or stored > _INFLATED_AT_ONCE:
+            return None
+        try:
+            data = fastest.decompress(data, -15, size + 1)
+        except fastest.error:
+            return None
+    return data if len(data) == size and fastest.crc32(data) == crc else None
 
 
 def _checked(path: str, archive: Source, entry: Entry) -> Generator[tuple[int, bytes], None, None]:
