@@ -133,6 +133,10 @@ class _Planner:
         )
         if expanders and not self._has_enough(top):
             at = expanders[0]
+        elif chain[1:] and isinstance(
+            chain[1], Shuffler
+        ):  # it is cheap here, and gives lanes new shares each epoch
+            at = 1
         while not _keeps_neighbours(chain[at:]):
             at += 1
         if at == 0 and not expanders and isinstance(top, _UNIONS) and self._consumers[id(top)] <= 1:
