@@ -30,7 +30,9 @@ def test_seeded_once_two_epochs_differ_and_both_repeat():
     assert list(hr.Loader(shuffled(), seed=4)) not in epochs
 
 
-def test_without_a_seed_the_global_generator_decides():
+def test_without_a_seed_the_global_generator_decides(monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+
     def order(seed):
         random.seed(seed)
         return list(hr.Loader(shuffled()))

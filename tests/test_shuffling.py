@@ -1,4 +1,5 @@
 import random
+import sys
 from collections import Counter
 
 import pytest
@@ -47,7 +48,8 @@ def test_set_seed_holds_for_the_next_pass_only():
     assert list(pipe) != seeded == list(pipe.set_seed(1))
 
 
-def test_the_global_generator_is_drawn_on_only_by_a_random_pipe():
+def test_the_global_generator_is_drawn_on_only_by_a_random_pipe(monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
     random.seed(0)
     untouched = random.getstate()
     list(IterableWrapper(range(9)).batch(2))

@@ -99,6 +99,11 @@ def test_iterating_a_child_again_starts_a_new_pass_for_all():
     assert list(new_first) == list(second) == list(first) == list(second) == streams
 
 
+def test_children_that_were_zipped_to_the_end_start_again_without_a_warning():
+    pipe = IterDataPipe.zip(*IterableWrapper("ab").fork(2))
+    assert list(pipe) == list(pipe) == [("a", "a"), ("b", "b")]
+
+
 def test_an_error_in_the_source_reaches_every_child():
     first, second = map(iter, IterableWrapper([1, 0, 2]).map(lambda n: 2 // n).fork(2))
     for child in (first, second):

@@ -105,7 +105,6 @@ class Child(IterDataPipe[T]):
                 if not seat.queue:
                     with shared.lock:
                         if not shared.fill(seat):
-                            seat.finished = True
                             return
                 position, anchor, item = seat.queue.popleft()
                 try:
@@ -131,7 +130,6 @@ class Seat:
         self.queue: deque[tuple[int, Mark, Any]] = deque()  # position after the item, anchor, item
         self.since = self.until = 0
         self.holder: object = None  # stands for the child's live iterator
-        self.finished = False
 
 
 class SharedPass:
@@ -144,6 +142,7 @@ class SharedPass:
         self._upstream = cursor  # until the source is opened
         self._anchor: Mark = None
         self._head = 0  # the index of the source's next item
+        self._ended = False
         self._error: BaseException | None = None
 
     def join(self, number: int, holder: object, position: int, anchor: Mark) -> Seat:
@@ -180,6 +179,7 @@ class SharedPass:
                 raise self._error
             try:
                 if not self._read_one():
+                    self._ended = True
                     return False
             except BaseException as error:
                 self._error = error
@@ -230,7 +230,7 @@ class SharedPass:
         self._check_buffer(reader)
 
     def abandon(self) -> None:
-        if not all(seat.finished for seat in self.seats.values()):
+        if not self._ended or any(seat.queue for seat in self.seats.values()):
             warn(
                 "Some child DataPipes are not exhausted, and iter() was called again on one that had begun. "
                 "All of them start again, and what was buffered is dropped."

@@ -1,0 +1,142 @@
+"""Random pipelines, topologies and stopping points: every item once, and resume as if never stopped."""
+
+import gzip
+import io
+import json
+import tarfile
+from collections import Counter
+from itertools import islice
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import headrace as hr
+from headrace.datapipes.iter import IterableWrapper, IterDataPipe
+
+SIZES = [9, 0, 14, 3, 22]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shards")
+    numbers = iter(range(sum(SIZES)))
+    for shard, size in enumerate(SIZES):
+        mine = list(islice(numbers, size))
+        (folder / f"{shard}.jsonl.gz").write_bytes(gzip.compress("".join(f"{n}\n" for n in mine).encode()))
+        with tarfile.open(folder / f"{shard}.tar.gz", "w:gz") as archive:
+            for name in (f"{n}.{kind}" for n in mine for kind in ("id", "other")):
+                member = tarfile.TarInfo(name)
+                member.size = len(content := name.partition(".")[0].encode())
+                archive.addfile(member, io.BytesIO(content))
+    return folder
+
+
+def samples(files):
+    return (
+        files.load_from_archive()
+        .webdataset()
+        .shuffle(buffer_size=3)
+        .map(lambda sample: int(sample[".id"].read()))
+    )
+
+
+class Passing(IterDataPipe):
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        yield from self.source
+
+
+def split_and_joined(pipe, n):
+    return IterDataPipe.mux_longest(*pipe.demux(2, lambda x: int(x % (n + 1) == 0)))
+
+
+def forked(pipe, n):
+    first, second = pipe.fork(2)
+    return first.zip(second.prefetch(n), strict=True).map(lambda pair: pair[0] if pair[0] == pair[1] else -1)
+
+
+SOURCES = {
+    "range": lambda folder: IterableWrapper(range(sum(SIZES))),
+    "tars": lambda folder: samples(hr.files(folder / "*.tar.gz")),
+    "shuffled tars": lambda folder: samples(hr.files(folder / "*.tar.gz").shuffle()),
+    "sharded tars": lambda folder: samples(hr.files(folder / "*.tar.gz").shuffle().sharding_filter()),
+    "lines": lambda folder: hr.files(folder / "*.jsonl.gz").decompress().parse_jsonl(),
+    "indices": lambda folder: hr.datapipes.map.SequenceWrapper(range(sum(SIZES))).shuffle(),
+}
+# Each step, and what it makes of a list of the numbers.
+STEPS = {
+    "shuffle": (lambda pipe, n: pipe.shuffle(buffer_size=n), lambda xs, n: xs),
+    "filter": (
+        lambda pipe, n: pipe.filter(lambda x: x % (n + 1) > 0),
+        lambda xs, n: [x for x in xs if x % (n + 1)],
+    ),
+    "flatmap": (
+        lambda pipe, n: pipe.flatmap(lambda x: range(3 * x, 3 * x + x % 3)),
+        lambda xs, n: [y for x in xs for y in range(3 * x, 3 * x + x % 3)],
+    ),
+    "rebatch": (lambda pipe, n: pipe.batch(n).in_batch_shuffle().unbatch(), lambda xs, n: xs),
+    "concat": (
+        lambda pipe, n: pipe + IterableWrapper(range(900, 900 + n)),
+        lambda xs, n: [*xs, *range(900, 900 + n)],
+    ),
+    "prefetch": (lambda pipe, n: pipe.prefetch(n), lambda xs, n: xs),
+    "demux": (split_and_joined, lambda xs, n: xs),
+    "fork": (forked, lambda xs, n: xs),
+    "cache": (lambda pipe, n: pipe.in_memory_cache(), lambda xs, n: xs),
+    "shard": (lambda pipe, n: pipe.sharding_filter(), lambda xs, n: xs),
+    "user": (lambda pipe, n: Passing(pipe.sharding_filter()), lambda xs, n: xs),
+}
+hosts = st.sampled_from([{}, {}, {"workers": 1}, {"workers": 3}, {"workers": 2, "start_method": "thread"}])
+
+
+@settings(max_examples=2 * settings().max_examples)
+@given(
+    source=st.sampled_from(sorted(SOURCES)),
+    steps=st.lists(st.tuples(st.sampled_from(sorted(STEPS)), st.integers(1, 5)), max_size=3),
+    batch_size=st.integers(1, 4),
+    lanes=st.integers(1, 7),
+    world_sizes=st.lists(st.integers(1, 4), min_size=3, max_size=3),
+    stops=st.lists(st.integers(0, 9), min_size=2, max_size=2),
+    workers=st.tuples(hosts, hosts),
+)
+def test_any_pipeline_on_any_topology(folder, source, steps, batch_size, lanes, world_sizes, stops, workers):
+    expected = list(range(sum(SIZES)))
+    for name, n in steps:
+        expected = STEPS[name][1](expected, n)
+
+    def loader(rank, world_size, state=None, **options):
+        pipe = SOURCES[source](folder)
+        for name, n in steps:
+            pipe = STEPS[name][0](pipe, n)
+        options |= {"seed": 1, "lanes": lanes} if state is None else {"seed": 2}
+        made = hr.Loader(pipe.batch(batch_size), rank=rank, world_size=world_size, uneven="keep", **options)
+        if state is not None:
+            made.load_state_dict(json.loads(json.dumps(state)))
+        return made
+
+    def count(batches):
+        return Counter(number for batch in batches for number in batch)
+
+    states, seen, second_epoch = [], [], []
+    for rank in range(world_sizes[0]):
+        whole = loader(rank, world_sizes[0])
+        epochs = [*iter(whole)], [*iter(whole)]
+        second_epoch += epochs[1]
+        with loader(rank, world_sizes[0], **workers[0]) as stopped:
+            head = list(islice(stopped, stops[0]))
+            states.append(stopped.state_dict())
+        with loader(rank, world_sizes[0], states[-1], **workers[1]) as resumed:
+            rest = [*iter(resumed)] if resumed.epoch == 0 else []
+            assert (head + rest, [*iter(resumed)]) == epochs
+        seen += head
+    assert count(second_epoch) == Counter(expected)
+
+    # Twice more, on other numbers of ranks.
+    for world_size, stop in zip(world_sizes[1:], [stops[1], None], strict=True):
+        loaders = [loader(rank, world_size, states) for rank in range(world_size)]
+        seen += [batch for each in loaders if each.epoch == 0 for batch in islice(each, stop)]
+        states = [each.state_dict() for each in loaders]
+    assert count(seen) == Counter(expected)
