@@ -30,5 +30,6 @@ from headrace._pipes.uneven import MultiplexerLongest, SampleMultiplexer, Zipper
 from headrace._pipes.wrapping import IterableWrapper
 from headrace.datapipes._archives import *
 from headrace.datapipes._caching import *
+from headrace.datapipes._external import *
 from headrace.datapipes._remote import *
 from headrace.datapipes._text import *

@@ -1,0 +1,116 @@
+"""What the client libraries of stores raise, as our errors, and when another try is worth making."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from headrace._core.errors import HeadraceError, NotFoundError, ReadError, redact
+from headrace._io.network import Network
+
+T = TypeVar("T")
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
+# aiohttp, botocore, urllib3 and the rest share no base class for a broken connection, only these words.
+_BROKEN = re.compile("Connect|Disconnected|Incomplete|Payload|ProtocolError")
+
+
+class StoreError(HeadraceError, OSError, ValueError):
+    """A store, or the library that reaches it, failed."""
+
+
+class DeniedError(StoreError, PermissionError):
+    """The store refused access."""
+
+
+class TransientError(StoreError, ConnectionError):
+    """The store is busy or out of reach. Another try might succeed."""
+
+
+class TimedOutError(TransientError, TimeoutError):
+    """The store was silent for too long."""
+
+
+class TruncatedError(TransientError, ReadError):
+    """An object ends before the size that the store gave for it."""
+
+
+def changed_error(url: str) -> ReadError:
+    return ReadError(f"{url} changed in the store while it was being read. Read it again from the start.")
+
+
+def range_error(url: str) -> StoreError:
+    return StoreError(f"The store ignored a request for a range of {url}. Check any proxy in front of it.")
+
+
+def check_online(url: str, network: Network) -> None:
+    if network.offline:
+        raise StoreError(f"Cannot reach {url}: HEADRACE_OFFLINE forbids the network. Unset it to go online.")
+
+
+def translated(url: str, error: Exception) -> Exception:
+    """Return our error for whatever a library raised about ``url``."""
+    if isinstance(error, HeadraceError):
+        return error
+    ours = _equivalent(url, error)
+    ours.__cause__ = error if redact(url) == url else None  # a library's message may quote the secrets
+    return ours
+
+
+def _equivalent(url: str, error: Exception) -> Exception:
+    causes = list(_causes(error))
+    status = next(filter(None, map(_status, causes)), 0)
+    kinds = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
+    said = f"{type(error).__name__}: {str(error)[:300]}"
+    if status == 412:
+        return changed_error(url)
+    if status in (401, 403) or isinstance(error, PermissionError) or "Credentials" in kinds:
+        return DeniedError(f"Access to {url} is denied ({said}). Check the credentials and permissions.")
+    if "Timeout" in kinds:
+        return TimedOutError(f"{url} timed out. If the store is only slow, allow it more seconds.")
+    if status in (408, 429) or status >= 500 or _BROKEN.search(kinds):
+        return TransientError(
+            f"The connection for {url} failed ({said}). Check the endpoint and the network."
+        )
+    if status == 404 or isinstance(error, FileNotFoundError):
+        return NotFoundError(f"{url} was not found ({said}). Check the name.")
+    return StoreError(f"Cannot use {url} ({said}). Check the name and the options.")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = getattr(error, "status_code", None) or getattr(error, "status", None)
+    return status if isinstance(status, int) else None
+
+
+def wait_or_raise(error: Exception, failures: int, network: Network) -> None:
+    """Wait after ``failures`` fruitless tries in a row, or raise ``error`` if another is pointless."""
+    if not isinstance(error, TransientError):
+        raise error
+    if failures > network.retries:
+        error.add_note(f"This was try {failures}. HEADRACE_RETRIES sets how many may follow the first.")
+        raise error
+    if failures:
+        time.sleep(min(_FIRST_WAIT * 2 ** min(failures - 1, 16), _LONGEST_WAIT))
+
+
+def attempt(url: str, network: Network, call: Callable[[], T]) -> T:
+    """Return ``call()``, which uses a library on ``url`` and is safe to repeat."""
+    failures = 0
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            failure = translated(url, error)
+        failures += 1
+        wait_or_raise(failure, failures, network)

@@ -1,0 +1,87 @@
+import os
+import pickle
+import uuid
+from types import SimpleNamespace
+
+import pytest
+from support.stores import aistore, relay
+
+from headrace._io import store_errors
+from headrace.testing import check_resume
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(store_errors, "_FIRST_WAIT", 0)
+
+
+@pytest.fixture
+def check_pipe():
+    """Check resume, alone and above a shuffle, and pickling before, during and after a pass."""
+
+    def check(build, **options):
+        items = check_resume(build, **options)
+        check_resume(lambda: build().shuffle(buffer_size=3), **options)
+        pipe = build()
+        copies = [pickle.dumps(pipe)]
+        copies += [pickle.dumps(pipe) for _ in pipe][:1]
+        copies.append(pickle.dumps(pipe))
+        assert [sum(1 for _ in pickle.loads(copy)) for copy in copies] == [len(items)] * 3
+        return items
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def moto_port():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield server.get_host_and_port()[1]
+    server.stop()
+
+
+@pytest.fixture
+def s3(moto_port, monkeypatch):
+    """An empty bucket. Clients reach it through ``relay``, with dummy keys and no other settings."""
+    from moto.core import DEFAULT_ACCOUNT_ID
+    from moto.s3.models import s3_backends
+
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "S3_", "FSSPEC_")):
+            monkeypatch.delenv(name)
+    backend, bucket = s3_backends[DEFAULT_ACCOUNT_ID]["aws"], uuid.uuid4().hex
+    backend.create_bucket(bucket, "us-east-1")
+    with relay(moto_port) as between:
+        settings = {
+            "AWS_ENDPOINT_URL": between.url,
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+
+        def put(key, data):
+            backend.put_object(bucket, key, data)
+            return f"s3://{bucket}/{key}"
+
+        yield SimpleNamespace(root=f"s3://{bucket}", put=put, relay=between)
+    for key in list(backend.get_bucket(bucket).keys):
+        backend.delete_object(bucket, key)
+
+
+@pytest.fixture
+def ais():
+    with aistore() as server, relay(server.server_port) as between:
+        objects = server.buckets["data"] = {}
+
+        def put(key, data):
+            objects[key] = data
+            return f"ais://data/{key}"
+
+        yield SimpleNamespace(root="ais://data", put=put, relay=between, server=server)

@@ -1,0 +1,123 @@
+"""Stores on loopback: a stand-in for AIStore, and a relay that breaks the transfers of any server."""
+
+import json
+import socket
+import threading
+import zlib
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+
+@contextmanager
+def serving(server):
+    server.daemon_threads = True
+    server.handle_error = lambda *_: None  # clients hang up, as they are meant to
+    server.url = f"http://127.0.0.1:{server.server_address[1]}"
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def relay(port):
+    """Each number in ``cuts`` ends one body after that many bytes, and so does ``always`` for all others.
+
+    ``received`` counts what came from the server. With ``silent`` set, nothing is passed back.
+    """
+    server = ThreadingTCPServer(("127.0.0.1", 0), _Relaying)
+    server.port, server.cuts, server.always, server.received, server.silent = port, [], None, 0, False
+    return serving(server)
+
+
+class _Relaying(BaseRequestHandler):
+    def handle(self):
+        with socket.create_connection(("127.0.0.1", self.server.port)) as inner:
+            threading.Thread(target=self.send_requests, args=(inner,), daemon=True).start()
+            for end in (inner, self.request):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            room = None
+            while data := inner.recv(1 << 16):
+                if data.startswith(b"HTTP/1.1 206"):
+                    room = self.server.cuts.pop(0) if self.server.cuts else self.server.always
+                    if room is not None:
+                        room += data.index(b"\r\n\r\n") + 4
+                elif data.startswith(b"HTTP/1.1 "):
+                    room = None
+                self.server.received += len(data)
+                if self.server.silent:
+                    threading.Event().wait(2)
+                    return
+                self.request.sendall(data[:room])
+                if room is not None and (room := room - len(data)) < 0:
+                    return
+
+    def send_requests(self, inner):
+        with suppress(OSError):
+            while data := self.request.recv(1 << 16):
+                inner.sendall(data)
+            inner.shutdown(socket.SHUT_RDWR)
+
+
+def aistore():
+    """The part of AIStore's HTTP API that lists and reads. ``buckets`` maps names to ``{key: bytes}``."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), _AIStore)
+    server.buckets, server.versioned = {}, True
+    return serving(server)
+
+
+class _AIStore(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    page_size = 100
+
+    def log_message(self, *arguments):
+        pass
+
+    def answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def do_GET(self):
+        target = urlsplit(self.path)
+        _, _, resource, name, *key = unquote(target.path).split("/", 4)
+        request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if (bucket := self.server.buckets.get(name)) is None:
+            self.answer(404, f'bucket "ais://{name}" does not exist'.encode())
+        elif resource == "buckets":
+            self.list_page(bucket, json.loads(request)["value"])
+        elif "pid=" not in target.query:  # a gateway sends the client on to the node that has the object
+            self.answer(307, Location=f"{self.path}&pid=gateway")
+        elif key[0] not in bucket:
+            self.answer(404, f"ais://{name}/{key[0]} does not exist".encode())
+        else:
+            self.send_object(bucket[key[0]])
+
+    do_HEAD = do_GET
+
+    def list_page(self, bucket, wish):
+        keys = sorted(k for k in bucket if k.startswith(wish["prefix"]) and k > wish["continuation_token"])
+        page = keys[: self.page_size]
+        listing = {
+            "UUID": "listing",
+            "Flags": 0,
+            "ContinuationToken": page[-1] if len(keys) > len(page) else "",
+            "Entries": [{"n": key, "s": len(bucket[key])} for key in page] or None,
+        }
+        self.answer(200, msgspec.msgpack.encode(listing), Content_Type="application/msgpack")
+
+    def send_object(self, data):
+        headers = {"Ais_Version": zlib.adler32(data)} if self.server.versioned else {}
+        if "Range" not in self.headers:
+            self.answer(200, data, Ais_Checksum_Value=f"{zlib.crc32(data):x}", **headers)
+            return
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        part = data[first : last + 1]
+        self.answer(206, part, Content_Range=f"bytes {first}-{first + len(part) - 1}/{len(data)}", **headers)
