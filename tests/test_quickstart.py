@@ -28,7 +28,7 @@ def test_it_runs_on_a_folder_of_mixed_files(tmp_path):
         archive.writestr("image.png", b"\x89PNG\0\n\n\n")
     result = quickstart(tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
-    assert ": 4 batches." in result.stdout
+    assert ": 3 batches." in result.stdout  # 32 lines, 63 rows and 1 image
 
 
 def test_it_runs_on_a_url_and_reports_a_wrong_digest_in_a_line():

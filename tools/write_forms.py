@@ -68,6 +68,7 @@ def result_type(cls, known):
         if isinstance(subscript := definition(base).bases[0], ast.Subscript):
             known.update(origins(base) | known)
             return f"{family.__name__}[{ast.unparse(subscript.slice)}]"
+    raise TypeError(f"{cls.__name__} does not say what its items are.")
 
 
 def method(owner, name, cls, known):

@@ -122,9 +122,9 @@ def test_any_payload_gives_a_record_or_our_error(payload):
 
 
 def test_a_huge_declared_length_is_refused_and_the_limit_can_be_moved(monkeypatch):
-    with pytest.raises(hr.HeadraceError, match="HEADRACE_MAX_LINE_BYTES"):
+    with pytest.raises(hr.HeadraceError, match="HEADRACE_MAX_RECORD_BYTES"):
         list(load(header(2**60)))
-    monkeypatch.setenv("HEADRACE_MAX_LINE_BYTES", "20")
+    monkeypatch.setenv("HEADRACE_MAX_RECORD_BYTES", "20")
     with pytest.raises(hr.HeadraceError, match="limit of 20"):
         list(load(framed(RECORDS[0])))
 

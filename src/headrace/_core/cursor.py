@@ -62,6 +62,7 @@ class Cursor:
         on_error: Inherited from below. Takes the errors that are to be skipped rather than raised.
         passes: Which pass this is, for each repeating step below.
         wants_bytes: The consumer reads each stream whole, so ``bytes`` may stand in for a stream.
+        stride: The first item and the step. Set only on a pipe that ``_skips_unread``.
         allocate: Set on a worker's last step. Gives memory that reaches the trainer without a copy.
     """
 
@@ -75,6 +76,7 @@ class Cursor:
         self.epoch = run.epoch
         self.passes: tuple[int, ...] = ()
         self.wants_bytes = False
+        self.stride = 0, 1
         self.allocate: Callable[[int], memoryview | None] | None = None
         self.graph = run.graph
         self.scope: Scope | None = None

@@ -7,6 +7,8 @@ from types import ModuleType
 
 from headrace._core.errors import MissingExtraError
 
+_ON_PYPI = {"PIL": "pillow", "google_crc32c": "google-crc32c"}
+
 
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import ``module``, or say what needs it and how to install it."""
@@ -16,7 +18,7 @@ def require(module: str, *, extra: str, purpose: str) -> ModuleType:
         package = module.partition(".")[0]
         raise MissingExtraError(
             f"{purpose} needs the package {package}, which is not installed. "
-            f"Run: pip install {package}  (headrace's extra for it is [{extra}])",
+            f"Run: pip install {_ON_PYPI.get(package, package)}  (headrace's extra for it is [{extra}])",
             name=package,
         ) from error
 

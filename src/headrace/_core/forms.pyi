@@ -10,12 +10,15 @@ from headrace._io.stream import Stream
 from headrace._pipes.batching import DataChunk
 from headrace._pipes.columns import Columns
 from headrace._pipes.converting import Shuffler as MapShuffler
+from headrace._pipes.decoding import Handler, RoutedDecoder
 from headrace._pipes.decompressing import CompressionType
 from headrace._pipes.distributed import FullSync
+from headrace._pipes.iopath_files import IoPathFileLister, IoPathFileOpener, IoPathSaver
 from headrace._pipes.prefetching import PinMemory, Prefetcher
 from headrace._pipes.random_order import InBatchShuffler, ShuffledFlatMapper
 from headrace._pipes.sharding import SHARDING_PRIORITIES, ShardingFilter
 from headrace._pipes.shuffling import Shuffler
+from headrace._pipes.tfrecords import Example
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -62,6 +65,14 @@ class Forms(Generic[T_co]):
     ) -> IterDataPipe[Any]: ...
     def concat(self: Forms[T], *datapipes: IterDataPipe[T]) -> IterDataPipe[T]: ...
     def cycle(self: Forms[T], count: int | None = None) -> IterDataPipe[T]: ...
+    def dataframe(
+        self,
+        dataframe_size: int = 1000,
+        dtype: Any = None,
+        dtype_generator: Callable[[], Any] | None = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+    ) -> IterDataPipe[Any]: ...
     def decompress(self, file_type: str | CompressionType | None = None) -> IterDataPipe[tuple[str, Any]]: ...
     def demux(
         self,
@@ -124,12 +135,42 @@ class Forms(Generic[T_co]):
         non_deterministic: bool = False,
         length: int = -1,
     ) -> IterDataPipe[str]: ...
+    def list_files_by_ais(self, url: str, length: int = -1) -> IterDataPipe[Any]: ...
+    def list_files_by_fsspec(self, masks: str | Iterable[str] = "", **kwargs: Any) -> IterDataPipe[str]: ...
+    def list_files_by_iopath(
+        self, masks: str | Iterable[str] = "", *, pathmgr: Any = None, handler: Any = None
+    ) -> IoPathFileLister: ...
+    def list_files_by_s3(
+        self,
+        length: int = -1,
+        request_timeout_ms: int = -1,
+        region: str = "",
+        masks: str | Iterable[str] = "",
+    ) -> IterDataPipe[str]: ...
+    def load_files_by_ais(self, url: str, length: int = -1) -> IterDataPipe[Any]: ...
+    def load_files_by_s3(
+        self,
+        request_timeout_ms: int = -1,
+        region: str = "",
+        buffer_size: int | None = None,
+        multi_part_download: bool | None = None,
+    ) -> IterDataPipe[tuple[str, Any]]: ...
     def load_from_archive(self, masks: str | Iterable[str] = "") -> IterDataPipe[tuple[str, Stream]]: ...
     def load_from_bz2(self, length: int = -1) -> IterDataPipe[tuple[str, Stream]]: ...
     def load_from_rar(self, *, length: int = -1) -> IterDataPipe[tuple[str, Stream]]: ...
     def load_from_tar(self, mode: str = "r:*", length: int = -1) -> IterDataPipe[tuple[str, Stream]]: ...
+    def load_from_tfrecord(
+        self, spec: Mapping[str, tuple[Sequence[int] | None, Any] | None] | None = None, length: int = -1
+    ) -> IterDataPipe[Example]: ...
     def load_from_xz(self, length: int = -1) -> IterDataPipe[tuple[str, Stream]]: ...
     def load_from_zip(self, length: int = -1) -> IterDataPipe[tuple[str, Stream]]: ...
+    def load_parquet_as_df(
+        self,
+        dtype: Any = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+        use_threads: bool = False,
+    ) -> IterDataPipe[Any]: ...
     @overload
     def map(self, fn: Callable[[T_co], T]) -> IterDataPipe[T]: ...
     @overload
@@ -160,6 +201,12 @@ class Forms(Generic[T_co]):
     def open_files(
         self, mode: str = "r", encoding: str | None = None, length: int = -1
     ) -> IterDataPipe[tuple[str, Any]]: ...
+    def open_files_by_fsspec(
+        self, mode: str = "r", *, kwargs_for_open: dict[str, Any] | None = None, **kwargs: Any
+    ) -> IterDataPipe[tuple[str, Any]]: ...
+    def open_files_by_iopath(
+        self, mode: str = "r", pathmgr: Any = None, handler: Any = None
+    ) -> IoPathFileOpener: ...
     def parse_csv(
         self,
         *,
@@ -219,9 +266,26 @@ class Forms(Generic[T_co]):
     ) -> IterDataPipe[Any]: ...
     def repeat(self: Forms[T], times: int) -> IterDataPipe[T]: ...
     def round_robin_demux(self, num_instances: int, buffer_size: int = 1000) -> list[IterDataPipe[T_co]]: ...
+    def routed_decode(self, *handlers: Handler, key_fn: Callable[[str], Any] = ...) -> RoutedDecoder: ...
     def rows2columnar(
         self, column_names: Sequence[Any] | None = None
     ) -> IterDataPipe[dict[Any, list[Any]]]: ...
+    def save_by_fsspec(
+        self,
+        mode: str = "w",
+        filepath_fn: Callable[[Any], Any] | None = None,
+        *,
+        kwargs_for_open: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> IterDataPipe[str]: ...
+    def save_by_iopath(
+        self,
+        mode: str = "w",
+        filepath_fn: Callable[[Any], Any] | None = None,
+        *,
+        pathmgr: Any = None,
+        handler: Any = None,
+    ) -> IoPathSaver: ...
     def save_to_disk(
         self, mode: str = "w", filepath_fn: Callable[[Any], Any] | None = None
     ) -> IterDataPipe[str]: ...

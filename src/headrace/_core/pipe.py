@@ -47,6 +47,7 @@ class IterDataPipe(Pipe, Forms[T_co], metaclass=ABCMeta):
     _user_iter: ClassVar[Callable[[Any], Iterator[Any]] | None] = None
     _iter_is_generator: ClassVar[bool] = False
     _passes_begun = 0
+    _skips_unread: ClassVar[bool] = False  # it honours cursor.stride, and loads only those items
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -12,6 +12,7 @@ class Limits(NamedTuple):
     """Bounds on input that would otherwise exhaust memory or disk. ``HEADRACE_<FIELD>`` sets each."""
 
     max_line_bytes: int = 64 << 20
+    max_record_bytes: int = 1 << 30
     max_header_bytes: int = 1 << 20
     max_nesting: int = 16
     max_expansion: int = 500
@@ -20,7 +21,7 @@ class Limits(NamedTuple):
 
     @classmethod
     def from_environment(cls) -> Limits:
-        return cls(*(_number(_variable(field), cls._field_defaults[field]) for field in cls._fields))
+        return cls(*(whole_number(_variable(field), cls._field_defaults[field]) for field in cls._fields))
 
     def exceeded(self, field: str, what: str) -> LimitError:
         """Return the error for ``what``, such as ``"a.txt: line 3 is longer"``, with the way out."""
@@ -46,7 +47,7 @@ def _variable(field: str) -> str:
     return f"HEADRACE_{field.upper()}"
 
 
-def _number(variable: str, default: int) -> int:
+def whole_number(variable: str, default: int) -> int:
     text = os.environ.get(variable, "").strip()
     if not text:
         return default

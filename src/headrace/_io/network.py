@@ -29,8 +29,8 @@ class Network(NamedTuple):
 
     @classmethod
     def from_environment(cls) -> Network:
-        timeout = settings._number("HEADRACE_TIMEOUT", 30) or None
-        retries = settings._number("HEADRACE_RETRIES", 5)
+        timeout = settings.whole_number("HEADRACE_TIMEOUT", 30) or None
+        retries = settings.whole_number("HEADRACE_RETRIES", 5)
         return cls(settings.offline(), timeout, retries, settings.Limits.from_environment(), {})
 
 

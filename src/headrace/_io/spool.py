@@ -38,7 +38,9 @@ def spool(name: str, blocks: Iterable[bytes], limits: Limits) -> Source:
     else:
         if _shared.reserve(size, limits.spool_memory_bytes):
             return _InMemory(name, b"".join(first))
-    return _OnDisk(name, [_store(name, piece) for piece in _even(chain(first, rest))])
+    first.reverse()
+    held = (first.pop() for _ in range(len(first)))  # each is freed as it is written
+    return _OnDisk(name, [_store(name, piece) for piece in _even(chain(held, rest))])
 
 
 def spool_bytes(name: str, data: bytes, limits: Limits) -> Source:

@@ -20,9 +20,15 @@ class TextStream(io.TextIOWrapper):
 
     mode = "r"
 
-    def __init__(self, stream: Stream, encoding: str | None = None) -> None:
-        super().__init__(stream, encoding or "utf-8")  # type: ignore[arg-type]
-        self.stream = stream
+    def __init__(
+        self,
+        stream: Stream,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+    ) -> None:
+        super().__init__(stream, encoding or "utf-8", errors, newline)  # type: ignore[arg-type]
+        self.stream, self._newline = stream, newline
         self.begun = False  # until then, a parser may read the bytes instead
 
     def _begin(self) -> None:
@@ -70,9 +76,10 @@ class TextStream(io.TextIOWrapper):
         return self
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        settings = self.encoding, self.errors, self._newline
         if not self.begun:
-            return TextStream, (Stream(source_of(self.stream), self.stream.tell()), self.encoding)
-        return TextStream, (Stream(source_of(self.stream)), self.encoding), (self.tell(),)
+            return TextStream, (Stream(source_of(self.stream), self.stream.tell()), *settings)
+        return TextStream, (Stream(source_of(self.stream)), *settings), (self.tell(),)
 
     def __setstate__(self, state: tuple[int]) -> None:
         self.begun = True

@@ -45,8 +45,10 @@ def payloads(source: Source, offset: int, limits: Limits) -> Iterator[tuple[int,
         length, checksum = _HEADER.unpack_from(held, at)
         if masked(held[at : at + 8]) != checksum:
             raise _bad_header(source, offset)
-        if length > limits.max_line_bytes:
-            raise limits.exceeded("max_line_bytes", f"{source.name}: the record at byte {offset:,} is longer")
+        if length > limits.max_record_bytes:
+            raise limits.exceeded(
+                "max_record_bytes", f"{source.name}: the record at byte {offset:,} is longer"
+            )
         if (missing := at + length + 16 - len(held)) > 0:
             held, at = held[at:] + source.read_fully(offset + len(held) - at, missing + _READ_BYTES), 0
             if len(held) < length + 16:

@@ -15,56 +15,20 @@ from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.pipe import is_pipe
 from headrace._core.rewiring import clone
-from headrace._pipes.archives import MemberReader
-from headrace._pipes.batching import Batcher
-from headrace._pipes.cached_step import CachedStep
-from headrace._pipes.chunks import ChunkReader, StreamReader
-from headrace._pipes.combining import Concater, Multiplexer, Zipper
-from headrace._pipes.concurrency import BatchAsyncMapper, BatchMapper, ThreadPoolMapper
-from headrace._pipes.csv_rows import CSVDictParser, CSVParser
-from headrace._pipes.disk_cache import EndOnDiskCacheHolder
+from headrace._loader.roles import FILE_FINDERS, NEIGHBOURS_FROM, RECORD_READERS, REGROUPING, UNIONS
+from headrace._pipes.combining import Multiplexer, Zipper
 from headrace._pipes.distributed import ShardingRoundRobinDispatcher
 from headrace._pipes.files import Files
-from headrace._pipes.grouping import ParagraphAggregator
-from headrace._pipes.hashing import HashChecker
-from headrace._pipes.hub import Child
+from headrace._pipes.hub import Child, Hub
 from headrace._pipes.joining import MapKeyZipper
-from headrace._pipes.json_records import JsonLinesParser
-from headrace._pipes.lines import LineReader
-from headrace._pipes.listing import FileLister
 from headrace._pipes.mapping import FlatMapper
-from headrace._pipes.opening import FileOpener
-from headrace._pipes.prefetching import Prefetcher
-from headrace._pipes.random_order import InBatchShuffler, ShuffledFlatMapper
-from headrace._pipes.remote import GDriveReader, HttpReader, OnlineReader
-from headrace._pipes.repeating import Cycler, InMemoryCacheHolder
-from headrace._pipes.saving import Saver
 from headrace._pipes.shuffling import Shuffler
-from headrace._pipes.splitting import Demux, Fork, Unzip
-from headrace._pipes.uneven import MultiplexerLongest, SampleMultiplexer, ZipperLongest
-from headrace._pipes.webdataset import WebDataset
+from headrace._pipes.uneven import ZipperLongest
 from headrace._pipes.wrapping import IterableWrapper
 
 # A new sharding filter goes between a consumer and its input, given by their places in the graph.
 Plan: TypeAlias = list[tuple[int, int]]
 OUTPUT = -1
-
-# Below a sharding point these give the same samples, if in other batches or another order.
-_REGROUPING = (
-    Batcher, BatchAsyncMapper, BatchMapper, Child, Cycler, Demux, Fork, InBatchShuffler, InMemoryCacheHolder,
-    Prefetcher, ShuffledFlatMapper, Shuffler, ThreadPoolMapper, Unzip,
-)  # fmt: skip
-_UNIONS = (Concater, MultiplexerLongest, SampleMultiplexer)
-_FILE_FINDERS = (CachedStep, EndOnDiskCacheHolder, FileLister)
-_RECORD_READERS = (CSVDictParser, CSVParser, JsonLinesParser, LineReader, MemberReader)
-_WHOLE_FILES = (ChunkReader, FileOpener, Files, GDriveReader, HttpReader, MemberReader, OnlineReader)
-# These join neighbours, which stay together only if one of these steps makes them below the point.
-_NEIGHBOURS_FROM: dict[type, tuple[type, ...]] = {
-    HashChecker: (*_WHOLE_FILES, StreamReader),
-    ParagraphAggregator: (LineReader,),
-    Saver: (*_WHOLE_FILES, StreamReader),
-    WebDataset: (MemberReader,),
-}
 
 
 def is_users(node: Any) -> bool:
@@ -110,7 +74,7 @@ class _Planner:
                 "the start of the others. If they should stay in step, put the filter below the zip."
             )
         # Whole inputs of a union would come once from each lane. Those of a join are for looking up.
-        wanted = inputs if isinstance(node, (*_UNIONS, Multiplexer)) else sharded
+        wanted = inputs if isinstance(node, (*UNIONS, Multiplexer)) else sharded
         return [edge for source in wanted for edge in self.place(node, source)]
 
     def _inputs(self, node: Node) -> list[Node]:
@@ -127,7 +91,7 @@ class _Planner:
         while self._is_passable(chain[0]):
             chain.insert(0, self._inputs(chain[0])[0])
         top, at = chain[0], 0
-        readers = [place for place, step in enumerate(chain) if place and isinstance(step, _RECORD_READERS)]
+        readers = [place for place, step in enumerate(chain) if place and isinstance(step, RECORD_READERS)]
         expanders = (
             readers[-1:] or [n for n, step in enumerate(chain) if n and isinstance(step, FlatMapper)][:1]
         )
@@ -137,9 +101,9 @@ class _Planner:
             chain[1], Shuffler
         ):  # it is cheap here, and gives lanes new shares each epoch
             at = 1
-        while not _keeps_neighbours(chain[at:]):
+        while isinstance(chain[at], Hub) or not _keeps_neighbours(chain[at:]):
             at += 1
-        if at == 0 and not expanders and isinstance(top, _UNIONS) and self._consumers[id(top)] <= 1:
+        if at == 0 and not expanders and isinstance(top, UNIONS) and self._consumers[id(top)] <= 1:
             return [edge for source in self._inputs(top) for edge in self._place_above(top, source)]
         below = [*chain, consumer][at + 1]
         return [(OUTPUT if below is None else self._places[id(below)], self._places[id(chain[at])])]
@@ -147,17 +111,17 @@ class _Planner:
     def _is_passable(self, node: Node) -> bool:
         if isinstance(node, MapKeyZipper):  # its other input is only looked up in
             return self._consumers[id(node)] <= 1
-        if self._consumers[id(node)] > 1 or len(self._inputs(node)) != 1 or isinstance(node, _FILE_FINDERS):
+        if self._consumers[id(node)] > 1 or len(self._inputs(node)) != 1 or isinstance(node, FILE_FINDERS):
             return False
         if isinstance(node, Child):  # siblings in the same lane must be given the same items
             return self._consumers[id(node.main_datapipe)] == 1
-        return node._itemwise or isinstance(node, (*_REGROUPING, *_NEIGHBOURS_FROM))
+        return node._itemwise or isinstance(node, (*REGROUPING, *NEIGHBOURS_FROM))
 
     def _has_enough(self, node: Any) -> bool:
         """Say whether ``node`` is known to give an item for each lane."""
         upstream = [entry.node for entry in Graph(node).scan().values()]
         wrapped = [each.iterable for each in upstream if isinstance(each, IterableWrapper)]
-        if isinstance(node, _FILE_FINDERS) and all(isinstance(items, Collection) for items in wrapped):
+        if isinstance(node, FILE_FINDERS) and all(isinstance(items, Collection) for items in wrapped):
             return sum(1 for _ in islice(clone(node), self._lanes)) == self._lanes
         with suppress(TypeError):
             return len(node) >= self._lanes
@@ -168,7 +132,7 @@ def _keeps_neighbours(chain: list[Node]) -> bool:
     """Say whether the steps after the first still see neighbours together, with the point just below it."""
     makers: list[Node] = [chain[0]] if isinstance(chain[0], Files) else []
     for step in chain[1:]:
-        for joiner, needed in _NEIGHBOURS_FROM.items():
+        for joiner, needed in NEIGHBOURS_FROM.items():
             if isinstance(step, joiner) and not any(isinstance(maker, needed) for maker in makers):
                 return False
         makers.append(step)

@@ -30,6 +30,8 @@ class S3FileLister(IterDataPipe[str]):
     64
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         source_datapipe: IterDataPipe[str],
@@ -63,6 +65,8 @@ class S3FileLoader(IterDataPipe[tuple[str, Any]]):
     >>> len(IterableWrapper(["s3://bucket/a.tar", "s3://bucket/b.tar"]).load_files_by_s3())
     2
     """
+
+    _itemwise = True
 
     def __init__(
         self,
@@ -108,6 +112,8 @@ class AISFileLister(_OnAIStore):
     64
     """
 
+    _itemwise = True
+
     def _run(self, cursor: Cursor) -> Iterator[str]:
         return list_each(cursor, self.source_datapipe, _objects(self._store.sizes), [])
 
@@ -122,6 +128,8 @@ class AISFileLoader(_OnAIStore):
     >>> len(IterableWrapper(["ais://bucket/a.tar"]).load_files_by_ais("http://localhost:8080"))
     1
     """
+
+    _itemwise = True
 
     def _run(self, cursor: Cursor) -> Iterator[tuple[str, Any]]:
         return open_each(cursor, self.source_datapipe, self._store.open)

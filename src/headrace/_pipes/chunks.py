@@ -44,7 +44,7 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
     def _whole(self, cursor: Cursor) -> Iterator[tuple[str, Any]]:
         for item in cursor.through(self.datapipe, wants_bytes=True):
             try:
-                name, data = self._pair(item)
+                name, data = item if type(item) is tuple and len(item) == 2 else named_data(item, self)
                 if type(data) is not bytes:
                     stream, data = data, data.read()
                     stream.close()

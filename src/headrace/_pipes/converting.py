@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 class _ByIndex(IterDataPipe[T]):
+    _skips_unread = True
+
     def __init__(self, datapipe: MapDataPipe[T], indices: Sequence[Any] | None) -> None:
         if not is_map_pipe(datapipe):
             raise ArgumentTypeError(
@@ -36,7 +38,10 @@ class _ByIndex(IterDataPipe[T]):
 
     def _values(self, cursor: Cursor, order: Any) -> Iterator[T]:
         before = cursor.saved_or(0)
-        indices, given = counted(order[before:] if isinstance(order, range) else islice(order, before, None))
+        first, step = cursor.stride
+        first += before * step
+        mine = order[first::step] if isinstance(order, range) else islice(order, first, None, step)
+        indices, given = counted(mine)
         cursor.save = lambda: before + given()
         index = None
         cursor.where = lambda: f"index {index!r}"

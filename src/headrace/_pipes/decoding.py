@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
-from headrace._core.errors import HeadraceError, MissingExtraError
+from headrace._core.errors import HeadraceError
 from headrace._core.extras import is_installed, require
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
@@ -36,6 +36,8 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
     >>> list(IterableWrapper([("a.cls", b"7"), ("a.json", b"[1]"), ("a.bin", b"raw")]).routed_decode())
     [('a.cls', 7), ('a.json', [1]), ('a.bin', b'raw')]
     """
+
+    _itemwise = True
 
     def __init__(
         self, datapipe: IterDataPipe[Any], *handlers: Handler, key_fn: Callable[[str], Any] = extension
@@ -109,8 +111,6 @@ def _torch_file(data: bytes) -> Any:
 
 
 def _image(data: bytes) -> Any:
-    if not is_installed("PIL"):  # its package has another name, which require() would get wrong
-        raise MissingExtraError("Decoding an image needs Pillow. Run: pip install pillow", name="PIL")
     numpy, pillow = (
         require(name, extra="images", purpose="Decoding an image") for name in ("numpy", "PIL.Image")
     )

@@ -26,6 +26,8 @@ class FSSpecFileLister(IterDataPipe[str]):
     ['memory:///listed/a.txt']
     """
 
+    _itemwise = True
+
     def __init__(
         self, root: PathLike | Iterable[PathLike], masks: str | Iterable[str] = "", **kwargs: Any
     ) -> None:
@@ -50,6 +52,8 @@ class FSSpecFileOpener(IterDataPipe[tuple[str, Any]]):
     >>> [(url, stream.read()) for url, stream in saved.open_files_by_fsspec()]
     [('memory://opened/a.txt', 'hello')]
     """
+
+    _itemwise = True
 
     def __init__(
         self,

@@ -51,6 +51,8 @@ class IoPathFileLister(_Managed[str]):
     ['a.txt']
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         root: PathLike | Iterable[PathLike],
@@ -83,6 +85,8 @@ class IoPathFileOpener(_Managed[tuple[str, Any]]):
     >>> [(path, stream.read()) for path, stream in IterableWrapper(["a.txt"]).open_files_by_iopath()]
     [('a.txt', 'hello')]
     """
+
+    _itemwise = True
 
     def __init__(
         self, source_datapipe: IterDataPipe[Any], mode: str = "r", pathmgr: Any = None, handler: Any = None

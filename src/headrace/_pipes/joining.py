@@ -112,9 +112,7 @@ class IterKeyZipper(_Join):
             full = self.buffer_size is not None and len(waiting) > self.buffer_size
             if full:
                 if not quiet:
-                    warn(
-                        "zip_with_iter's buffer is at its upper limit and drops items. Raise buffer_size."
-                    )
+                    warn("zip_with_iter's buffer is at its upper limit and drops items. Raise buffer_size.")
                 janitor(waiting.popitem(last=False)[1])
             waiting[key] = reference
             return full

@@ -59,7 +59,13 @@ class ShardingFilter(IterDataPipe[T]):
                 self.instance_id = self.instance_id * count + index
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        items, before = cursor.through_counting(self.source_datapipe)
+        source = self.source_datapipe
+        if getattr(source, "_skips_unread", False) and source._user_iter is None:
+            child = cursor.child(source, cursor.saved)
+            child.stride, cursor.save = (self.instance_id, self.num_of_instances), child.current_mark
+            cursor.follow(child)
+            return child.start()
+        items, before = cursor.through_counting(source)
         return islice(items, (self.instance_id - before) % self.num_of_instances, None, self.num_of_instances)
 
     def _settings(self) -> dict[str, Any]:

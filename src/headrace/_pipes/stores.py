@@ -55,21 +55,15 @@ def open_each(
     text: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[str, Any]]:
     """Yield ``(name, stream)``. With ``text``, which holds keywords of ``open``, the streams give text."""
+    from headrace._io.text_stream import TextStream
+
     for item in cursor.through(names):
         try:
             name = _name(item, cursor.pipe)
             stream = Stream(open_source(name))
-            yield name, stream if text is None else _as_text(stream, **text)
+            yield name, stream if text is None else TextStream(stream, **text)
         except Exception as error:
             cursor.failed(error)
-
-
-def _as_text(stream: Stream, encoding: str | None = None, **options: Any) -> Any:
-    from headrace._io.text_stream import TextStream
-
-    text = TextStream(stream, encoding)
-    text.reconfigure(**options)
-    return text
 
 
 def _name(item: Any, step: object) -> str:

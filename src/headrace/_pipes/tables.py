@@ -118,6 +118,8 @@ class ParquetDataFrameLoader(IterDataPipe[Any]):
     [{'n': [1, 2]}, {'n': [3]}]
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         source_dp: IterDataPipe[Any],

@@ -41,6 +41,8 @@ class TFRecordLoader(IterDataPipe[Example]):
     [[1, 2]]
     """
 
+    _itemwise = True
+
     def __init__(
         self,
         datapipe: IterDataPipe[Any],
