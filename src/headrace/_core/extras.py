@@ -7,7 +7,7 @@ from types import ModuleType
 
 from headrace._core.errors import MissingExtraError
 
-_ON_PYPI = {"PIL": "pillow", "google_crc32c": "google-crc32c"}
+_ON_PYPI = {"PIL": "pillow"}
 
 
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:
