@@ -42,6 +42,8 @@ class Runner(NamedTuple):
                     trial = self._trial(workload, way, late)
                 earlier.append(trial)
                 outcome = trial.get("error") or f"{trial['seconds']:.3f} s"
+                if "cpu_seconds" in trial:
+                    outcome += f" ({trial['cpu_seconds']:.2f} s of CPU)"
                 print(f"{workload.name}: {way.__name__}: {outcome}", file=sys.stderr)
         return trials
 

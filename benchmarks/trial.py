@@ -8,7 +8,9 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 from time import perf_counter
@@ -19,20 +21,26 @@ from benchmarks.workload import Way, Workload, contender
 from benchmarks.workloads import WORKLOADS
 
 
+def _prepared(workload: Workload, way: Way, inputs: Inputs) -> Callable[[], Any]:
+    argument = workload.input(inputs)
+    return way(argument) if workload.prepares else partial(way, argument)
+
+
 def time_work(workload: Workload, way: Way, inputs: Inputs, preload: list[str]) -> dict[str, Any]:
-    workload.consume(way(workload.input(inputs._replace(tiny=True))))
+    workload.consume(_prepared(workload, way, inputs._replace(tiny=True))())
     for name in preload:
         with suppress(ImportError):  # some entries of sys.modules are only aliases
             import_module(name)
-    argument = workload.input(inputs)
+    work = _prepared(workload, way, inputs)
     gc.collect()
     gc.freeze()  # or collections would charge a contender for all the objects that its imports made
     modules, resident = set(sys.modules), _memory_mib("VmRSS")
-    start = perf_counter()
-    notes = workload.consume(way(argument))
+    cpu_before, start = _cpu_seconds(), perf_counter()
+    notes = workload.consume(work())
     seconds = perf_counter() - start
     return {
         "seconds": seconds,
+        "cpu_seconds": _cpu_seconds() - cpu_before,
         "growth_mib": None if resident is None else _memory_mib("VmHWM") - resident,
         "late_imports": [name for name in list(sys.modules) if name not in modules],
         "checksum": workload.checksum(notes),
@@ -46,6 +54,11 @@ def time_import(module: str) -> dict[str, Any]:
     for _ in range(2):
         seconds = float(subprocess.check_output([sys.executable, "-c", code], env=environment))
     return {"seconds": seconds, "checksum": "imported"}
+
+
+def _cpu_seconds() -> float:
+    """Of this process, and of the children that it has waited for."""
+    return sum(os.times()[:4])
 
 
 def _memory_mib(field: str) -> float | None:

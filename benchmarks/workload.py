@@ -20,6 +20,8 @@ CONTENDERS = {
     "datasets": "peers",
     "pooch": "peers",
     "spdl": "peers",
+    "stateful": "peers",  # TorchData 0.11's StatefulDataLoader
+    "torch": "peers",
     "webdataset": "peers",
 }
 
@@ -48,5 +50,7 @@ class Workload(NamedTuple):
     checksum: Callable[[list[Any]], str] = in_order
     """Sums up the notes once the clock has stopped."""
     max_growth_mib: int | None = None
+    prepares: bool = False
+    """Each way prepares off the clock, and returns the function that gives the items."""
     is_import: bool = False
     """Each way names a module, and it is the import that is timed."""

@@ -1,5 +1,6 @@
 """The rows of the table, one family a module."""
 
-from benchmarks.workloads import archives, downloads, imports, items, text
+from benchmarks.workloads import archives, downloads, imports, items, resuming, text, workers
 
-WORKLOADS = {row.name: row for family in (items, archives, text, downloads, imports) for row in family.ROWS}
+_FAMILIES = items, archives, text, downloads, workers, resuming, imports
+WORKLOADS = {row.name: row for family in _FAMILIES for row in family.ROWS}
