@@ -11,6 +11,7 @@ import ctypes
 import io
 import pickle
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -51,8 +52,9 @@ class PicklePacker(Packer):
             return raw.nbytes < LARGE
 
         pickler = kind(self._file, 5, buffer_callback=in_band)
-        if kind is pickle.Pickler and (torch := sys.modules.get("torch")) is not None:
-            pickler.dispatch_table = {**copyreg.dispatch_table, torch.Tensor: _reduce_tensor}
+        table = {**getattr(pickler, "dispatch_table", copyreg.dispatch_table), **_reducers()}
+        # Not by assignment: cloudpickle's class attribute hides the one that takes effect.
+        vars(pickle.Pickler)["dispatch_table"].__set__(pickler, table)
         return pickler
 
     def add(self, item: Any) -> bool:
@@ -96,12 +98,31 @@ class PicklePacker(Packer):
 
 
 def unpack(packed: Packed) -> Iterator[Any]:
+    """Keep no item and no large buffer once it is given, so that its memory can be used again."""
     pickles, *large = packed.buffers
-    view, start, last = memoryview(pickles), 0, packed.ends[-1:]
-    for end in packed.ends:
-        item = pickle.loads(view[start : abs(end)], buffers=large if end in last else ())
-        yield DataChunk(item) if end < 0 else item
+    return _loaded(memoryview(pickles), packed.ends, iter(deque(large).popleft, None))
+
+
+def _loaded(pickles: memoryview, ends: list[int], large: Iterator[Any]) -> Iterator[Any]:
+    start = 0
+    for end in ends:
+        if end < 0:
+            yield DataChunk(pickle.loads(pickles[start:-end], buffers=large))
+        else:
+            yield pickle.loads(pickles[start:end], buffers=large)
         start = abs(end)
+
+
+def _reducers() -> dict[Any, Any]:
+    """For the libraries that are loaded, as only their arrays can be in an item."""
+    array = getattr(sys.modules.get("numpy"), "ndarray", None)
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return {array: _reduce_array, tensor: _reduce_tensor}
+
+
+def _reduce_array(array: Any) -> Any:
+    """A read-only array, such as one on a Pillow image, would arrive so, and torch warns of those."""
+    return (array if array.flags.writeable else array.copy("K")).__reduce_ex__(5)
 
 
 def _reduce_tensor(tensor: Any) -> Any:
@@ -110,6 +131,8 @@ def _reduce_tensor(tensor: Any) -> Any:
     special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or vars(tensor)
     if special or tensor.device.type != "cpu" or tensor.layout != torch.strided or not tensor.numel():
         return tensor.__reduce_ex__(5)
+    if not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last):
+        return torch.permute, (tensor.permute(0, 2, 3, 1), (0, 3, 1, 2))
     tensor = tensor.resolve_conj().resolve_neg().contiguous()
     memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
     vars(memory)["owner"] = tensor

@@ -130,6 +130,9 @@ def _main(connection: Connection, recipe: Recipe | None, number: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the trainer decides
     if callable(signal.getsignal(signal.SIGTERM)):  # the trainer's handler, which may save a checkpoint
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # Once it has freed so large a block, glibc keeps twice that much for reuse. Otherwise it hands the
+    # samples of each batch back to the system, and faults their pages in again for the next.
+    bytes(31 << 20)
     with suppress(EOFError, ConnectionError):
         if recipe is None:
             recipe = load_recipe(connection.recv_bytes())

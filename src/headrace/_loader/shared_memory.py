@@ -12,13 +12,14 @@ import mmap
 import os
 from collections import deque
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 from weakref import finalize
 
 from headrace._loader.packing import LARGE, Packed, PicklePacker
 
 _ALIGNMENT = 64
-_MOST_LENT = 16  # for each worker. Past it batches are copied out, because a segment takes a descriptor.
+_MOST_LENT = 16  # for each worker. Past it batches are copied out: a process may have only so many mappings.
 
 
 class Piece(NamedTuple):
@@ -31,6 +32,32 @@ def _address(buffer: Any) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
+@cache
+def _libc() -> ctypes.CDLL:
+    libc, pointer, size, number = (
+        ctypes.CDLL(None, use_errno=True),
+        ctypes.c_void_p,
+        ctypes.c_size_t,
+        ctypes.c_int,
+    )
+    libc.mmap.argtypes = pointer, size, number, number, number, ctypes.c_long
+    libc.mmap.restype = pointer
+    libc.munmap.argtypes = pointer, size
+    return libc
+
+
+def _mapped(descriptor: int) -> memoryview:
+    """Python's ``mmap`` keeps a descriptor for each, and a trainer with many workers would run out."""
+    size = os.fstat(descriptor).st_size
+    flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+    address = _libc().mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
+    if address == ctypes.c_void_p(-1).value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    memory = (ctypes.c_char * size).from_address(address)  # every view keeps it alive
+    finalize(memory, _libc().munmap, address, size).atexit = False
+    return memoryview(memory).cast("B")
+
+
 class SharingPacker(PicklePacker):
     """The worker's side.
 
@@ -41,7 +68,7 @@ class SharingPacker(PicklePacker):
 
     def __init__(self) -> None:
         super().__init__()
-        self._segments: list[mmap.mmap] = []
+        self._segments: list[memoryview] = []
         self._allocated: list[int] = []  # for the item being made
         self.free: deque[int] = deque()
         self.created: list[tuple[int, int]] = []
@@ -51,7 +78,7 @@ class SharingPacker(PicklePacker):
         if size < LARGE or len(self._allocated) >= _MOST_LENT // 4 or (segment := self._claim(size)) is None:
             return None
         self._allocated.append(segment)
-        return memoryview(self._segments[segment])[:size]
+        return self._segments[segment][:size]
 
     def _claim(self, size: int) -> int | None:
         by_size = sorted(self.free.copy(), key=lambda segment: len(self._segments[segment]))
@@ -71,7 +98,7 @@ class SharingPacker(PicklePacker):
             return False
         try:
             os.posix_fallocate(descriptor, 0, size)  # a shortage is an error now, and not SIGBUS later
-            self._segments[segment : segment + 1] = [mmap.mmap(descriptor, size)]
+            self._segments[segment : segment + 1] = [_mapped(descriptor)]
         except OSError:
             os.close(descriptor)
             return False
@@ -109,13 +136,13 @@ class Borrower:
     """
 
     def __init__(self) -> None:
-        self._segments: dict[int, mmap.mmap] = {}
+        self._segments: dict[int, memoryview] = {}
         self._lent: set[int] = set()
         self.returned: deque[int] = deque()
 
     def attach(self, segment: int, descriptor: int) -> None:
         try:
-            self._segments[segment] = mmap.mmap(descriptor, 0)
+            self._segments[segment] = _mapped(descriptor)
         finally:
             os.close(descriptor)
 

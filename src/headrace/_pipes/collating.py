@@ -2,31 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from headrace._core.base import functional_datapipe
+from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, UsageError
 from headrace._core.extras import is_installed, require
 from headrace._core.pipe import IterDataPipe
-from headrace._pipes.mapping import Mapper
+from headrace._pipes.mapping import Mapper, map_each
+
+Allocate = Callable[[int], memoryview | None]
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack the samples field by field: into tensors if torch is installed, else into NumPy arrays."""
-    return _implementation()(batch)
+    return _implementation()(batch, None)
 
 
 @cache
-def _implementation() -> Callable[[Sequence[Any]], Any]:
+def _implementation() -> Callable[[Sequence[Any], Allocate | None], Any]:
     if is_installed("torch"):
-        return require("torch.utils.data", extra="torch", purpose="collate").default_collate  # type: ignore[no-any-return]
+        require("torch.utils.data", extra="torch", purpose="collate")
+        return _torch_collate
     require("numpy", extra="numpy", purpose="collate, without torch,")
     return numpy_collate
 
 
-def numpy_collate(batch: Sequence[Any]) -> Any:
+def _torch_collate(batch: Sequence[Any], allocate: Allocate | None) -> Any:
+    torch = sys.modules["torch"]
+    if allocate is None:
+        return torch.utils.data.default_collate(batch)
+    collating = torch.utils.data._utils.collate  # where torch's manual says that these two are
+    usual = collating.default_collate_fn_map
+
+    def stack(tensors: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        first = tensors[0]
+        alike = all(
+            _is_plain(each) and (each.dtype, each.shape) == (first.dtype, first.shape) for each in tensors
+        )
+        if alike and (memory := allocate(len(tensors) * first.nbytes)) is not None:
+            return torch.stack(
+                tensors, out=torch.frombuffer(memory, dtype=first.dtype).view(-1, *first.shape)
+            )
+        return usual[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
+
+    return collating.collate(batch, collate_fn_map={**usual, torch.Tensor: stack})
+
+
+def _is_plain(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.layout != torch.strided:
+        return False
+    return not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested) and tensor.is_contiguous()
+
+
+def _stack_arrays(arrays: Sequence[Any], allocate: Allocate | None) -> Any:
+    import numpy
+
+    dtype, shape = arrays[0].dtype, arrays[0].shape
+    if allocate is not None and dtype.kind in "biufc" and dtype.isnative:
+        plain = all(type(each) is numpy.ndarray and each.flags.c_contiguous for each in arrays)
+        alike = plain and all((each.dtype, each.shape) == (dtype, shape) for each in arrays)
+        if alike and (memory := allocate(len(arrays) * arrays[0].nbytes)) is not None:
+            return numpy.stack(arrays, out=numpy.frombuffer(memory, dtype).reshape(-1, *shape))
+    return numpy.stack(arrays)
+
+
+def numpy_collate(batch: Sequence[Any], allocate: Allocate | None = None) -> Any:
     import numpy
 
     first = batch[0]
@@ -34,11 +79,11 @@ def numpy_collate(batch: Sequence[Any]) -> Any:
         return batch
     if isinstance(first, (numpy.ndarray, numpy.generic, int, float)):
         try:
-            return numpy.stack(batch) if isinstance(first, numpy.ndarray) else numpy.array(batch)
+            return _stack_arrays(batch, allocate) if isinstance(first, numpy.ndarray) else numpy.array(batch)
         except ValueError as error:
             raise UsageError(f"collate expects each array in a batch to be of equal size: {error}") from error
     if isinstance(first, Mapping):
-        return {key: numpy_collate([sample[key] for sample in batch]) for key in first}
+        return {key: numpy_collate([sample[key] for sample in batch], allocate) for key in first}
     if not isinstance(first, Sequence):
         raise ArgumentTypeError(
             f"collate takes arrays, numbers, strings, and dicts or sequences of them, but found a "
@@ -46,7 +91,7 @@ def numpy_collate(batch: Sequence[Any]) -> Any:
         )
     if any(len(sample) != len(first) for sample in batch):
         raise UsageError("collate expects each sequence in a batch to be of equal size. Pad them first.")
-    columns = [numpy_collate(column) for column in zip(*batch, strict=True)]
+    columns = [numpy_collate(column, allocate) for column in zip(*batch, strict=True)]
     return type(first)(*columns) if hasattr(first, "_fields") else columns
 
 
@@ -69,3 +114,9 @@ class Collator(Mapper[Any]):
         super().__init__(datapipe, conversion if collate_fn is None else collate_fn)
         if self.fn is default_collate:
             _implementation()  # now, so that a missing package is reported and forked workers have it
+
+    def _run(self, cursor: Cursor) -> Iterator[Any]:
+        if self.fn is not default_collate or cursor.allocate is None:
+            return super()._run(cursor)
+        collate, allocate = _implementation(), cursor.allocate
+        return map_each(cursor, self.datapipe, lambda batch: collate(batch, allocate))
