@@ -70,7 +70,9 @@ def test_a_stored_checkpoint_resumes(sample, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files(tmp_path)
     state = sample["state"]
-    loader = hr.Loader(build(sample["pipe"]), rank=state["rank"], world_size=state["world_size"], seed=0, uneven="keep")
+    loader = hr.Loader(
+        build(sample["pipe"]), rank=state["rank"], world_size=state["world_size"], seed=0, uneven="keep"
+    )
     loader.load_state_dict(state)
     assert [*iter(loader)] == sample["rest"]
     assert next(iter(loader)) == sample["next epoch begins"]

@@ -1,0 +1,114 @@
+"""Steps from a pipe of numbers to a pipe of numbers. Stored checkpoints depend on them: only add."""
+
+from headrace.datapipes.iter import IterableWrapper, IterDataPipe, SampleMultiplexer
+
+
+class Replayed(IterDataPipe):
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        for _ in range(2):
+            yield from self.source.header(30).set_length(30)
+
+
+class RunningTotal(IterDataPipe):
+    def __init__(self, source):
+        self.source = source
+
+    def reset(self):
+        self.total = 0
+
+    def __iter__(self):
+        for item in self.source:
+            self.total += item
+            yield self.total
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, state):
+        self.total = state["total"]
+
+
+def shard(pipe, n):
+    pipe = pipe.sharding_filter()
+    pipe.apply_sharding(n, n - 1)
+    return pipe
+
+
+def blend(items):
+    return sum(item * (place + 2) for place, item in enumerate(items)) % 1009
+
+
+def forked(pipe, n, combine):
+    first, second = pipe.fork(2, buffer_size=10_000)
+    return combine(first.shuffle(buffer_size=n), second)
+
+
+def demuxed(pipe, n, combine):
+    return combine(*pipe.demux(2, lambda x: int(x % (n + 1) == 0), buffer_size=10_000))
+
+
+def dealt(pipe, n):
+    first, second, third = pipe.round_robin_demux(3, buffer_size=10_000)
+    return third.shuffle(buffer_size=n).mux(first).concat(second)
+
+
+def zipped(first, second):
+    return first.zip(second).map(blend)
+
+
+def joined(pipe, n):
+    first, second = pipe.enumerate().fork(2, buffer_size=10_000)
+    return first.zip_with_iter(
+        second.batch(n).in_batch_shuffle().unbatch(), lambda pair: pair[0], merge_fn=max
+    ).map(blend)
+
+
+STEPS = {
+    "map": lambda pipe, n: pipe.map(lambda x: x * n + 1),
+    "filter": lambda pipe, n: pipe.filter(lambda x: x % (n + 1) > 0),
+    "flatmap": lambda pipe, n: pipe.flatmap(lambda x: [x] * (x % 3)),
+    "flatmap to pipes": lambda pipe, n: pipe.flatmap(
+        lambda x: IterableWrapper(range(x, x + x % 3)).shuffle()
+    ),
+    "batch": lambda pipe, n: pipe.batch(n).map(blend),
+    "rebatch": lambda pipe, n: pipe.batch(n, drop_last=n % 2).batch(2).unbatch(-1),
+    "shuffle": lambda pipe, n: pipe.shuffle(buffer_size=n),
+    "header": lambda pipe, n: pipe.header(9 * n),
+    "shard": shard,
+    "concat": lambda pipe, n: IterableWrapper(range(n)).concat(pipe.header(20), pipe.header(n)),
+    "zip": lambda pipe, n: zipped(pipe, IterableWrapper(range(9 * n)).shuffle(buffer_size=n)),
+    "mux": lambda pipe, n: IterableWrapper(range(5 * n)).mux(pipe),
+    "fork and zip": lambda pipe, n: forked(pipe, n, zipped),
+    "fork and concat": lambda pipe, n: forked(pipe.header(40), n, IterDataPipe.concat),
+    "demux and zip": lambda pipe, n: demuxed(pipe, n, zipped),
+    "demux and concat": lambda pipe, n: demuxed(pipe, n, IterDataPipe.concat),
+    "round robin": dealt,
+    "unzip": lambda pipe, n: IterDataPipe.mux(*pipe.batch(2, drop_last=True).unzip(2)),
+    "cycle": lambda pipe, n: pipe.header(20).cycle(2),
+    "endless": lambda pipe, n: pipe.header(2 * n).cycle().header(25),
+    "repeat": lambda pipe, n: pipe.header(20).repeat(2),
+    "memory cache": lambda pipe, n: pipe.in_memory_cache(size=n / 5000),
+    "enumerate": lambda pipe, n: pipe.enumerate(n).map(blend),
+    "in-batch shuffle": lambda pipe, n: pipe.batch(n).in_batch_shuffle().unbatch(),
+    "shuffled flatmap": lambda pipe, n: pipe.shuffled_flatmap(lambda x: range(x % 3), buffer_size=n),
+    "buckets": lambda pipe, n: pipe.bucketbatch(2, batch_num=n, bucket_num=2, sort_key=sorted).map(blend),
+    "token buckets": lambda pipe, n: pipe.max_token_bucketize(6, lambda x: x % 8, buffer_size=n).map(blend),
+    "groupby": lambda pipe, n: pipe.groupby(
+        lambda x: x // n % 3, group_size=2, buffer_size=n + 1, drop_remaining=True
+    ).map(blend),
+    "paragraphs": lambda pipe, n: pipe.map(lambda x: (x // 7, x % n)).lines_to_paragraphs(blend).map(blend),
+    "join": joined,
+    "zip longest": lambda pipe, n: pipe.zip_longest(IterableWrapper(range(4 * n)), fill_value=1).map(blend),
+    "mux longest": lambda pipe, n: IterableWrapper(range(n)).mux_longest(pipe),
+    "sampled": lambda pipe, n: SampleMultiplexer({pipe: 2, IterableWrapper(range(9)): n}),
+    "split": lambda pipe, n: pipe.header(50).random_split({"a": n, "b": 2}, 0, 50, target="a"),
+    "map batches": lambda pipe, n: pipe.map_batches(lambda batch: batch[1:], n),
+    "threads": lambda pipe, n: pipe.threadpool_map(abs, scheduled_tasks=n, max_workers=1),
+    "prefetch": lambda pipe, n: pipe.prefetch(n),
+    "fork and prefetch": lambda pipe, n: forked(pipe, n, lambda a, b: zipped(a.prefetch(2), b.prefetch(n))),
+    "user": lambda pipe, n: Replayed(pipe),
+    "stateful user": lambda pipe, n: RunningTotal(pipe),
+}
