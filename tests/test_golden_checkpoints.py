@@ -15,7 +15,7 @@ import headrace as hr
 from headrace.datapipes.iter import IterableWrapper
 
 SAMPLES = json.loads((Path(__file__).parent / "golden" / "checkpoints-v1.json").read_text())
-LINES = "".join(f"{n},{n * n}\n" for n in range(30)).encode()
+LINES = "".join(f"{n},{n * n}\n" for n in range(2, 32)).encode()
 
 
 def write_files(folder):
