@@ -18,6 +18,8 @@ CONTENDERS = {
     "stdlib": "own",
     "torchdata": "torchdata",
     "datasets": "peers",
+    "grain": "peers",
+    "nodes": "peers",  # TorchData 0.11's torchdata.nodes
     "pooch": "peers",
     "spdl": "peers",
     "stateful": "peers",  # TorchData 0.11's StatefulDataLoader

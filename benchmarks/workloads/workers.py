@@ -1,9 +1,9 @@
-"""Batches from two workers. Each contender starts and stops its workers inside the clock."""
+"""Batches from two workers. Each contender starts its workers inside the clock."""
 
 import io
 import tarfile
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from benchmarks.workload import Workload, in_any_order
 
@@ -127,11 +127,15 @@ def torch_arrays(count):
     return _dataloader(range(count), partial(map, make_array))
 
 
-def _tarfile_images(paths):
+def _tarfile_members(paths):
     for path in paths:
         with tarfile.open(path) as archive:
             for member in archive:
-                yield decode(archive.extractfile(member).read())
+                yield archive.extractfile(member).read()
+
+
+def _tarfile_images(paths):
+    return map(decode, _tarfile_members(paths))
 
 
 def torch_jpegs(paths):
@@ -148,7 +152,12 @@ def webdataset_jpegs(paths):
 def _spdl(source, add_steps):
     from spdl.pipeline import PipelineBuilder
 
-    pipeline = add_steps(PipelineBuilder().add_source(source)).add_sink(2).build(num_threads=WORKERS)
+    pipeline = (
+        add_steps(PipelineBuilder().add_source(source))
+        .add_sink(2 * WORKERS)
+        # The source and the last step need threads too.
+        .build(num_threads=WORKERS + 2, task_hook_factory=lambda stage: [], use_thread_output_queue=True)
+    )
     with pipeline.auto_stop():
         yield from pipeline.get_iterator()
 
@@ -171,7 +180,15 @@ def _spdl_members(paths):
 
 
 def spdl_ints(count):
-    return _spdl_by_batch(range(count), list)
+    return _spdl(_batched(range(count)), lambda steps: steps)
+
+
+def spdl_ints_in_subprocesses(count):
+    from spdl.pipeline import iterate_in_subprocess
+
+    shares = [partial(_batched, range(worker, count, WORKERS)) for worker in range(WORKERS)]
+    workers = [iterate_in_subprocess(share, buffer_size=64, mp_context="fork") for share in shares]
+    return chain.from_iterable(zip(*workers, strict=True))
 
 
 def spdl_arrays_by_sample(count):
@@ -188,6 +205,35 @@ def spdl_jpegs_by_sample(paths):
 
 def spdl_jpegs_by_batch(paths):
     return _spdl_by_batch(_spdl_members(paths), partial(_load_batch, decode))
+
+
+def _nodes(keys, load):
+    from torchdata import nodes
+
+    batches = nodes.Batcher(nodes.IterableWrapper(keys), BATCH, drop_last=False)
+    return nodes.Loader(nodes.ParallelMapper(batches, partial(_load_batch, load), WORKERS, method="thread"))
+
+
+def nodes_ints(count):
+    from torchdata import nodes
+
+    batches = nodes.IterableWrapper(_batched(range(count)))
+    return nodes.Loader(nodes.ParallelMapper(batches, list, WORKERS, method="process", prebatch=256))
+
+
+def nodes_arrays(count):
+    return _nodes(range(count), make_array)
+
+
+def nodes_jpegs(paths):
+    return _nodes(_tarfile_members(paths), decode)
+
+
+def grain_arrays(count):
+    import grain
+
+    batches = grain.MapDataset.range(count).map(make_array).batch(BATCH)
+    return batches.to_iter_dataset(grain.ReadOptions(num_threads=WORKERS, prefetch_buffer_size=2 * WORKERS))
 
 
 def _array_count(inputs):
@@ -216,7 +262,15 @@ ROWS = [
     Workload(
         "workers-ints",
         lambda inputs: inputs.count(320_000),
-        [headrace_ints, torchdata_ints, torch_ints, torch_ints_prefetching, spdl_ints],
+        [
+            headrace_ints,
+            torchdata_ints,
+            torch_ints,
+            torch_ints_prefetching,
+            spdl_ints,
+            spdl_ints_in_subprocesses,
+            nodes_ints,
+        ],
         target=10,
         consume=lambda batches: list(map(sum, batches)),
         checksum=lambda sums: f"{len(sums)}:{sum(sums)}",
@@ -224,7 +278,15 @@ ROWS = [
     Workload(
         "workers-arrays",
         _array_count,
-        [headrace_arrays, torchdata_arrays, torch_arrays, spdl_arrays_by_sample, spdl_arrays_by_batch],
+        [
+            headrace_arrays,
+            torchdata_arrays,
+            torch_arrays,
+            spdl_arrays_by_sample,
+            spdl_arrays_by_batch,
+            nodes_arrays,
+            grain_arrays,
+        ],
         target=1.2,
         consume=_sample_notes,
         checksum=in_any_order,
@@ -239,6 +301,7 @@ ROWS = [
             webdataset_jpegs,
             spdl_jpegs_by_sample,
             spdl_jpegs_by_batch,
+            nodes_jpegs,
         ],
         target=1,
         consume=_sample_notes,
