@@ -11,7 +11,6 @@ import ctypes
 import io
 import pickle
 import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -98,18 +97,11 @@ class PicklePacker(Packer):
 
 
 def unpack(packed: Packed) -> Iterator[Any]:
-    """Keep no item and no large buffer once it is given, so that its memory can be used again."""
     pickles, *large = packed.buffers
-    return _loaded(memoryview(pickles), packed.ends, iter(deque(large).popleft, None))
-
-
-def _loaded(pickles: memoryview, ends: list[int], large: Iterator[Any]) -> Iterator[Any]:
-    start = 0
-    for end in ends:
-        if end < 0:
-            yield DataChunk(pickle.loads(pickles[start:-end], buffers=large))
-        else:
-            yield pickle.loads(pickles[start:end], buffers=large)
+    view, start, last = memoryview(pickles), 0, packed.ends[-1:]
+    for end in packed.ends:
+        item = pickle.loads(view[start : abs(end)], buffers=large if end in last else ())
+        yield DataChunk(item) if end < 0 else item
         start = abs(end)
 
 
