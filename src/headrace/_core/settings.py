@@ -43,6 +43,14 @@ def offline() -> bool:
     return os.environ.get("HEADRACE_OFFLINE", "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
+def mirror() -> str | None:
+    """Return the base URL that stands in for the hosts of every dataset."""
+    url = os.environ.get("HEADRACE_MIRROR", "").strip()
+    if url and not url.lower().startswith(("http://", "https://")):
+        raise ArgumentError(f"HEADRACE_MIRROR must begin with http:// or https://, but it is {url!r}.")
+    return url or None
+
+
 def _variable(field: str) -> str:
     return f"HEADRACE_{field.upper()}"
 

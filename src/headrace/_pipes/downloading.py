@@ -64,7 +64,7 @@ class Downloader(CachedStep):
         owners: dict[str, Download] = {}
         for url in urls:
             sources = [url, *(_on_mirror(base, url) for base in mirrors)]
-            file = Download(sources, _digests(url, sha256, md5), default_name(url), home, folder, network)
+            file = Download(sources, digests_of(url, sha256, md5), default_name(url), home, folder, network)
             if (owner := owners.setdefault(file.path, file)).key != file.key:
                 raise ArgumentError(
                     f"The names of {owner.urls[0]} and {url} clash: both would be {file.path}. "
@@ -101,7 +101,7 @@ def _url_list(urls: str | Iterable[str]) -> list[str]:
     return listed
 
 
-def _digests(url: str, sha256: Digests, md5: Digests) -> dict[str, str]:
+def digests_of(url: str, sha256: Digests, md5: Digests) -> dict[str, str]:
     found = {}
     for algorithm, given in (("sha256", sha256), ("md5", md5)):
         digest = given.get(url) if isinstance(given, Mapping) else given
@@ -116,6 +116,7 @@ def _digests(url: str, sha256: Digests, md5: Digests) -> dict[str, str]:
 
 
 def _on_mirror(base: str, url: str) -> str:
+    from headrace._store.downloads import below
+
     name = (is_drive(url) and drive_id(url)) or re.split("[?#]", url)[0].rstrip("/").rpartition("/")[2]
-    folder, mark, query = base.partition("?")
-    return f"{folder.rstrip('/')}/{name}{mark}{query}"
+    return below(base, name)

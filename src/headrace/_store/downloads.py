@@ -25,6 +25,12 @@ def default_name(url: str) -> str:
     return (is_drive(url) and drive_id(url)) or name_in(url) or "download"
 
 
+def below(base: str, name: str) -> str:
+    """Return the URL of ``name``, which is quoted already, on the mirror at ``base``."""
+    folder, mark, query = base.partition("?")
+    return f"{folder.rstrip('/')}/{name}{mark}{query}"
+
+
 class Download:
     """One file, to be had from any of ``urls``, which are tried in order.
 
@@ -33,6 +39,7 @@ class Download:
         name: The file's name, which must be safe.
         home: The cache, from ``settings.cache_home``.
         root: The folder to keep the file in, if not the cache.
+        origin: Where the file is published, if ``urls`` only stand in for that.
     """
 
     def __init__(
@@ -43,10 +50,13 @@ class Download:
         home: str,
         root: str | None,
         network: Network,
+        *,
+        origin: str | None = None,
     ) -> None:
+        self.origin = origin or urls[0]
         self.urls, self.digests, self.name = urls, digests, name
         self.home, self.root, self.network = home, root, network
-        self.key = make_key("download", *(max(digests.items()) if digests else ("url", urls[0])))
+        self.key = make_key("download", *(max(digests.items()) if digests else ("url", self.origin)))
         self.identity = identity("downloads", self.key, name)
         self.path = os.path.join(root or place(home, "downloads", self.key), name)
 
@@ -95,7 +105,7 @@ class Download:
     def _with_way_out(self, failures: list[HeadraceError]) -> HeadraceError:
         """Return the first failure, so that its type can be caught, with the story of them all."""
         digests = "".join(f" Its {algorithm} is {digest}." for algorithm, digest in self.digests.items())
-        way_out = f"You can also fetch {redact(self.urls[0])} by hand, and put it at {self.path}."
+        way_out = f"You can also fetch {redact(self.origin)} by hand, and put it at {self.path}."
         failures[0].args = ("\n".join([*map(str, failures), way_out + digests]),)
         return failures[0]
 

@@ -1,0 +1,54 @@
+"""The forms of one file in a dataset's folder: as published, decompressed, and extracted."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from headrace._core.settings import Limits
+from headrace._io.archives import ARCHIVES, kind_by_suffix, members
+from headrace._io.codecs import decoded
+from headrace._io.local import FileSource
+from headrace._store.atomic import stage, writing
+from headrace._store.folders import Draft
+from headrace._store.syncing import sync_files
+
+
+def is_archive(file: Path) -> bool:
+    """The name decides, since formats such as .npz are zip files that must be handed on whole."""
+    return kind_by_suffix(file.name) in ARCHIVES
+
+
+def extracted_path(file: Path) -> Path:
+    """``a.tar.gz`` is extracted into ``a``."""
+    return file.with_name(file.name.removesuffix("".join(file.suffixes)))
+
+
+def decompressed_path(file: Path) -> Path:
+    """``a.tar.gz`` and ``a.tgz`` become ``a.tar``. A file that is not compressed keeps its name."""
+    kind = kind_by_suffix(f"_{file.suffix}")
+    if kind == "tar":
+        return file if file.suffix.lower() == ".tar" else file.with_suffix(".tar")
+    return file if kind in (None, *ARCHIVES) else file.with_suffix("")
+
+
+def decompress(file: Path, target: Path) -> None:
+    with stage(str(target), decoded(FileSource(str(file)), Limits.from_environment()).blocks()) as staged:
+        staged.commit()
+
+
+def extract(file: Path, target: Path) -> None:
+    """The folder gets its name only once it is whole."""
+    source, limits = FileSource(str(file)), Limits.from_environment()
+    with Draft(str(target)) as draft:
+        if is_archive(file):
+            draft.write_each(members(source, limits))
+        else:
+            draft.write(decompressed_path(file).name, decoded(source, limits).blocks())
+        with writing(str(target)):
+            sync_files([draft.path(name) for name in draft.files])
+            try:
+                os.rename(draft.folder, target)
+            except OSError:
+                if not target.is_dir():  # where locks don't work, another process may have been quicker
+                    raise
