@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 from headrace._core.base import functional_datapipe
@@ -16,12 +18,24 @@ from headrace._pipes.sharding import SHARDING_PRIORITIES
 
 T = TypeVar("T")
 _END: Any = object()
+_FAILED, _RAN_OUT, _HAS_ITEM = range(3)
 
 
 def initialised_distributed() -> Any:
     """Return ``torch.distributed`` if it has a process group, else None."""
     module: Any = sys.modules.get("torch.distributed")
     return module if module is not None and module.is_available() and module.is_initialized() else None
+
+
+def _distributed() -> Any:
+    if (distributed := initialised_distributed()) is None:
+        raise UsageError("fullsync needs torch.distributed to be initialized. Call init_process_group first.")
+    return distributed
+
+
+def _lazily(cursor: Cursor) -> Iterator[Any]:
+    """So that an error in opening the input, too, is told to the other ranks."""
+    yield from cursor.start()
 
 
 @functional_datapipe("fullsync")
@@ -42,40 +56,60 @@ class FullSync(IterDataPipe[T]):
         self.timeout = timeout
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        if (distributed := initialised_distributed()) is None:
-            raise UsageError(
-                "fullsync needs torch.distributed to be initialized. Call init_process_group first."
-            )
-        if cursor.saved == "ended":
-            return
-        items = cursor.through(self.datapipe)
-        if distributed.get_world_size() == 1:
-            yield from items
-            return
-        while True:
+        mark, given, ended = cursor.saved_or((None, 0, False))
+        alone = _distributed().get_world_size() == 1
+        upstream = cursor.child(self.datapipe, mark)
+        cursor.save = lambda: (None if ended else upstream.save(), given, ended)
+        cursor.follow(upstream)
+        items = _lazily(upstream) if not ended else iter(())
+        # Ranks may resume from marks of different ages. Up to the furthest, they have agreed before.
+        for item in items if alone else islice(items, -self._least(-given) - given):
+            given += 1
+            yield item
+        while not alone:
             try:
                 item = next(items, _END)
             except Exception:
-                self._agree(distributed, False)  # so that the others end, and do not wait for this rank
+                with suppress(UsageError):
+                    self._least(_FAILED)
                 raise
-            if not self._agree(distributed, item is not _END):
-                cursor.save = lambda: "ended"
+            agreed = self._least(_RAN_OUT if item is _END else _HAS_ITEM)
+            if agreed == _FAILED:
+                raise UsageError(
+                    "fullsync cannot go on: the pipe failed on another rank. See that rank's error."
+                )
+            if agreed == _RAN_OUT:
+                ended = True
                 return
+            given += 1
             yield item
 
-    def _agree(self, distributed: Any, has_item: bool) -> bool:
-        from datetime import timedelta
+    def _least(self, number: int) -> int:
+        """Return the least of all ranks' numbers."""
+        distributed, tensor = _distributed(), sys.modules["torch"].tensor([number], device="cpu")
+        with self._collective() as group:
+            distributed.all_reduce(tensor, distributed.ReduceOp.MIN, group)
+        return int(tensor.item())
 
-        if self._group is None:
-            self._group = distributed.new_group(backend="gloo", timeout=timedelta(seconds=self.timeout))
-        flag = sys.modules["torch"].tensor([int(has_item)], device="cpu")
+    @contextmanager
+    def _collective(self) -> Iterator[Any]:
+        distributed = _distributed()
         try:
-            distributed.all_reduce(flag, distributed.ReduceOp.MIN, self._group)
+            if self._group is None:
+                from datetime import timedelta
+
+                self._group = distributed.new_group(backend="gloo", timeout=timedelta(seconds=self.timeout))
+            yield self._group
         except RuntimeError as error:
             raise UsageError(
-                f"fullsync timed out after {self.timeout} seconds, or lost another rank."
+                f"fullsync timed out after {self.timeout} seconds, or lost another rank. Every rank must take "
+                "the same steps through the pipe. If one is only slow, raise timeout."
             ) from error
-        return bool(flag.item())
+
+    def _settings(self) -> dict[str, Any]:
+        if (distributed := initialised_distributed()) is None:
+            return {}
+        return {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
 
     def is_replicable(self) -> bool:
         return False
@@ -89,7 +123,8 @@ class FullSync(IterDataPipe[T]):
     def shutdown(self) -> None:
         """Give up the process group."""
         if self._group is not None and (distributed := initialised_distributed()) is not None:
-            distributed.destroy_process_group(self._group)
+            with suppress(ValueError):  # it went with an earlier default group
+                distributed.destroy_process_group(self._group)
         self._group = None
 
 

@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from multiprocessing import AuthenticationError, current_process
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
@@ -19,12 +20,14 @@ from typing import Any
 from headrace._core.cursor import Cursor, Run
 from headrace._core.graph import Graph, Node
 from headrace._core.pipe import IterDataPipe
+from headrace._core.seeds import derive
 from headrace._loader.host import Failure, WorkerError
 from headrace._loader.packing import PicklePacker, unpack
 from headrace._loader.recipes import Recipe, seed_global_generators
 from headrace._pipes.combining import Concater
 from headrace._pipes.distributed import ShardingRoundRobinDispatcher
 from headrace._pipes.splitting import RoundRobinDemux
+from headrace.dataloader2._interface import call_on_pipes
 from headrace.dataloader2.graph import list_dps, set_datapipes_seed, traverse_dps
 from headrace.dataloader2.random import SeedGenerator
 
@@ -50,12 +53,44 @@ def dispatched_part(pipe: Node) -> Any:
     return next(node for inside, node in parts if dispatchers <= inside and is_sealed(inside, node))
 
 
-class Dispatcher(Recipe):
+class PipeRecipe(Recipe):
+    """Passes the loader's pause and resume on to the pipes of another process."""
+
+    _running: Any = None
+    _paused = False
+
+    def pause(self) -> None:
+        self._paused = True
+        call_on_pipes(self._running, "pause")
+
+    def resume(self) -> None:
+        if self._paused:
+            self._paused = False
+            call_on_pipes(self._running, "resume")
+
+
+class _Seeded(IterDataPipe[Any]):
+    """Seeds the dispatched part each time that it is opened, which on a resume may be once for each worker."""
+
+    seeds: SeedGenerator
+
+    def __init__(self, datapipe: IterDataPipe[Any]) -> None:
+        self.datapipe = datapipe
+
+    def _run(self, cursor: Cursor) -> Iterator[Any]:
+        seeds = copy(self.seeds)
+        seed_global_generators(derive(seeds.generate_shared_seed(), cursor.pass_key))
+        set_datapipes_seed(list_dps(traverse_dps(self.datapipe)), seeds, distributed_shared=True)
+        yield from cursor.through(self.datapipe)
+
+
+class Dispatcher(PipeRecipe):
     """Lives in the dispatching process, and serves each worker's connection on a thread."""
 
     def __init__(self, pipe: IterDataPipe[Any], workers: int) -> None:
-        self._pipe = pipe
-        self._children = RoundRobinDemux(pipe, workers, sys.maxsize).children()
+        self._running = _Seeded(pipe)
+        self._children = RoundRobinDemux(self._running, workers, sys.maxsize).children()
+        self._run = Run(Graph(Concater(*self._children)))
         self._listener: Listener | None = None
 
     def begin(self, number: int, seeds: SeedGenerator, seed: int, epoch: int, resumed: bool) -> Any:
@@ -67,12 +102,9 @@ class Dispatcher(Recipe):
             self._lock = threading.Lock()
             threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
         with self._lock:
-            seed_global_generators(seeds.generate_shared_seed())
-            set_datapipes_seed(list_dps(traverse_dps(self._pipe)), seeds, distributed_shared=True)
-            self._number = number
-            self._run = Run(
-                Graph(Concater(*self._children)), seed, epoch, resumed=resumed, keeps_set_seed=True
-            )
+            self._number, self._running.seeds = number, seeds
+            self._run.shared.clear()  # ends the last pass, and its threads
+            self._run = Run(Graph(self._run.graph.root), seed, epoch, resumed=resumed, keeps_set_seed=True)
         return self._listener.address
 
     def _accept(self, listener: Listener) -> None:
@@ -118,17 +150,30 @@ class Inbox(IterDataPipe[Any]):
                         break
                     item, mark = next(unpack(answer))
                     yield item
-        except (EOFError, ConnectionError) as error:
-            raise WorkerError("The dispatching process has died.") from error
+        except (EOFError, ConnectionError, FileNotFoundError) as error:
+            raise WorkerError(
+                "The dispatching process has died. A checkpoint taken now goes on from here."
+            ) from error
         if answer is not None:
             raise caught(answer, "dispatching process")
+
+
+class _Unquoted(str):
+    def __repr__(self) -> str:  # KeyError shows the repr of its message
+        return str(self)
 
 
 def caught(failure: Failure, where: str) -> BaseException:
     """Return an error of the original type, with the message that TorchData gave it."""
     message = f"Caught {failure.type_name} in {where}.\nOriginal {failure.trace}"
     with suppress(Exception):
-        error = pickle.loads(failure.pickled_type)(message)
+        kind = pickle.loads(failure.pickled_type)
+        error = kind(_Unquoted(message) if issubclass(kind, KeyError) else message)
         if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            return error
+    with suppress(Exception):  # a type that takes more than a message, such as UnicodeDecodeError
+        error = pickle.loads(failure.pickled)
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            error.add_note(message)
             return error
     return WorkerError(message)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any, TypeAlias
 
-from headrace._core import pickling
 from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Graph, Node
+from headrace._core.pipe import IterDataPipe
+from headrace.dataloader2.graph import list_dps, replace_dp, traverse_dps
 from headrace.dataloader2.random import SeedGenerator
 
 Reset: TypeAlias = Callable[[Any], Any]
@@ -34,9 +35,6 @@ class ReadingServiceInterface(ABC):
     def finalize_iteration(self) -> None:  # noqa: B027
         """Called after each epoch."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return pickling.portable(vars(self))
-
 
 class CheckpointableReadingServiceInterface(ReadingServiceInterface):
     """A service with state of its own."""
@@ -50,33 +48,49 @@ class CheckpointableReadingServiceInterface(ReadingServiceInterface):
         """Called in place of ``initialize`` when state has been loaded."""
 
 
-def apply_sharding(
-    pipe: Node, count: int, number: int, group: int, *, except_below: Node | None = None
-) -> None:
+def sharding_filters(pipe: Any, group: int, except_below: Node | None = None) -> list[Any]:
+    """Return the pipes that divide the items for ``group``."""
+    left_out = set() if except_below is None else Graph(pipe).below([id(except_below)])
+    return [
+        node
+        for node in list_dps(traverse_dps(pipe))
+        if hasattr(node, "apply_sharding")
+        and getattr(node, "sharding_group_filter", None) in (None, group)
+        and id(node) not in left_out
+    ]
+
+
+def apply_sharding(pipe: Any, count: int, number: int, group: int, except_below: Node | None = None) -> None:
     """Tell each sharding filter that honours ``group`` which shard it is."""
-    graph = Graph(pipe)
-    left_out = set() if except_below is None else graph.below([id(except_below)])
-    filters: dict[int, Any] = {
-        key: entry.node
-        for key, entry in graph.scan().items()
-        if hasattr(entry.node, "apply_sharding")
-        and getattr(entry.node, "sharding_group_filter", None) in (None, group)
-        and key not in left_out
-    }
-    if count > 1 and not graph.below(filters).isdisjoint(filters):
+    filters = sharding_filters(pipe, group, except_below)
+    if count > 1 and not Graph(pipe).below(map(id, filters)).isdisjoint(map(id, filters)):
         raise UsageError("Sharding twice on one path would lose items. Remove one of the sharding filters.")
-    for point in filters.values():
-        point.apply_sharding(
-            *(count, number, group)[: max(2, len(signature(point.apply_sharding).parameters))]
-        )
+    for point in filters:
+        if len(signature(point.apply_sharding).parameters) < 3:
+            point.apply_sharding(count, number)
+        else:
+            point.apply_sharding(count, number, sharding_group=group)
 
 
-def call_on_pipes(pipe: object, method: str) -> None:
-    """Call ``pause``, ``resume`` or ``shutdown`` on each pipe that has it. Resuming begins upstream."""
-    nodes = [entry.node for entry in Graph(pipe).scan().values()] if isinstance(pipe, Node) else []
+def call_on_pipes(pipe: Any, method: str) -> None:
+    """Call ``pause``, ``resume`` or ``shutdown`` on each pipe that has it and runs in this process."""
+    graph = traverse_dps(pipe) if isinstance(pipe, Node) else {}  # type: ignore[arg-type]
+    elsewhere: list[Any] = [node.datapipe for node in list_dps(graph) if isinstance(node, Elsewhere)]
+    nodes = list_dps(graph, elsewhere)
     for node in reversed(nodes) if method == "resume" else nodes:
         if callable(action := getattr(node, method, None)):
             action()
+
+
+class Elsewhere(IterDataPipe[Any]):
+    """A pipe whose input runs in other processes. The copy here is idle."""
+
+    datapipe: IterDataPipe[Any]
+
+
+def replaced(pipe: Any, old: Any, new: Any) -> Any:
+    """Return the output of the graph, once ``new`` has taken the place of ``old``."""
+    return replace_dp(traverse_dps(pipe), old, new).popitem()[1][0]
 
 
 def ask_service(service: object, method: str) -> None:

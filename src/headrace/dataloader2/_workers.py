@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import pickle
+import threading
 from collections.abc import Callable, Iterator
-from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import UsageError, warn
+from headrace._core.errors import UsageError, invalidated, warn
 from headrace._core.graph import Graph, Node
-from headrace._core.marks import counted
 from headrace._core.pipe import IterDataPipe
 from headrace._core.rewiring import clone
+from headrace._core.seeds import derive
 from headrace._loader.host import Call, Failure, WorkerError
 from headrace._loader.hosting import is_replicable
 from headrace._loader.planning import sharding_points
 from headrace._loader.pool import Policy, Pool
 from headrace._loader.processes import ProcessWorker
-from headrace._loader.recipes import Recipe, seed_global_generators
+from headrace._loader.recipes import seed_global_generators
 from headrace._loader.slots import Slot, fresh_slots
 from headrace._loader.workers import Lost, Worker
 from headrace._pipes.sharding import SHARDING_PRIORITIES
-from headrace.dataloader2._dispatch import Dispatcher, Inbox, caught, dispatched_part
-from headrace.dataloader2._interface import Reset, apply_sharding, call_on_pipes
-from headrace.dataloader2.graph import replace_dp, set_graph_random_seed, traverse_dps
+from headrace.dataloader2._dispatch import Dispatcher, Inbox, PipeRecipe, caught, dispatched_part
+from headrace.dataloader2._interface import Elsewhere, Reset, apply_sharding, replaced, sharding_filters
+from headrace.dataloader2.graph import set_graph_random_seed
 from headrace.dataloader2.random import SeedGenerator
 from headrace.dataloader2.utils import WorkerInfo
+
+_END: Any = object()
 
 
 class Setup(NamedTuple):
@@ -45,56 +47,63 @@ class Order(NamedTuple):
     iter_reset_fn: bytes
     run_seed: int
     epoch: int
+    passes: tuple[int, ...]
     dispatch: tuple[Any, int]
 
 
-class WorkerRecipe(Recipe):
+class WorkerRecipe(PipeRecipe):
     def __init__(self, pipe: Any, inbox: Inbox | None, setup: Setup) -> None:
         self._pipe, self._inbox, self._setup = pipe, inbox, setup
-        self._current: Any = None
 
     def cursors(self, order: Order, slots: list[Slot], process: int | None) -> list[Cursor]:
         (slot,), setup = slots, self._setup
         info = WorkerInfo(setup.workers, slot.lane)
-        if self._current is None:
-            apply_sharding(self._pipe, *info, SHARDING_PRIORITIES.MULTIPROCESSING, except_below=self._inbox)
+        self.resume()  # a new pass may have overtaken that request
+        if self._running is None:
+            apply_sharding(self._pipe, *info, SHARDING_PRIORITIES.MULTIPROCESSING, self._inbox)
             self._pipe = self._pipe if setup.init_fn is None else setup.init_fn(self._pipe, info)
         if self._inbox is not None:
             self._inbox.route = (*order.dispatch, slot.lane)
         seeds = order.seeds.spawn(slot.lane)
-        seed_global_generators(seeds.generate_seed())
+        seed_global_generators(derive(seeds.generate_seed(), order.passes))
         pipe = set_graph_random_seed(self._pipe, seeds)
         if (iter_reset_fn := pickle.loads(order.iter_reset_fn)) is not None:
             pipe = iter_reset_fn(pipe)
-        self._current = pipe if setup.reset_fn is None else setup.reset_fn(pipe, info, seeds)
+        if setup.reset_fn is not None:
+            pipe = setup.reset_fn(pipe, info, seeds)
+        self._running = pipe
         run = Run(
-            Graph(self._current),
-            order.run_seed,
-            order.epoch,
-            resumed=slot.mark is not None,
-            keeps_set_seed=True,
+            Graph(pipe), order.run_seed, order.epoch, resumed=slot.mark is not None, keeps_set_seed=True
         )
-        return [Cursor(self._current, run, slot.mark)]
-
-    def pause(self) -> None:
-        call_on_pipes(self._current, "pause")
-
-    def resume(self) -> None:
-        call_on_pipes(self._current, "resume")
+        run.lane, run.sharded = slot.lane, sharding_points(run.graph)[1]
+        cursor = Cursor(pipe, run, slot.mark)
+        cursor.passes = order.passes
+        return [cursor]
 
 
 class _WorkerPool(Pool):
+    _closed = False
+
     def _hosts(self, slots: list[Slot]) -> list[int]:
         return [slot.lane for slot in slots]
 
     def error_for(self, failure: Failure, worker: Worker, lane: int) -> BaseException:
         return caught(failure, f"worker process {lane}")
 
+    def worker(self, number: int) -> Worker:
+        if self._closed:  # a thread that is still reading must not start one anew
+            raise UsageError("This iterator has been invalidated: its DataLoader2 was shut down.")
+        return super().worker(number)
 
-class InWorkers(IterDataPipe[Any]):
+    def close(self) -> None:
+        self._closed = True
+        super().close()
+
+
+class InWorkers(Elsewhere):
     """Runs a copy of ``datapipe`` in each worker, and yields their items in strict rotation."""
 
-    _transient = ("_pool", "_dispatcher")
+    _transient = ("_pool", "_dispatcher", "_reading")
     _pool: Pool | None = None
     _dispatcher: Pool | None = None
 
@@ -102,48 +111,71 @@ class InWorkers(IterDataPipe[Any]):
         self.datapipe = datapipe
         self._setup = setup
         self._passes = 0
-        self.begin_epoch(SeedGenerator(0), None)
 
     def begin_epoch(self, seeds: SeedGenerator, iter_reset_fn: Reset | None) -> None:
-        self._seeds, self._iter_reset_fn = copy(seeds), cloudpickle.dumps(iter_reset_fn)
+        """A service that comes after this one has sharded the pipe by now, and may yet change ``seeds``."""
+        self._seeds, self._iter_reset_fn = seeds, cloudpickle.dumps(iter_reset_fn)
+        if self._pool is None:
+            self._reading = threading.Lock()  # a prefetch of the last pass may still be waiting for a worker
+            self._start_workers()
 
-    def _start_workers(self) -> Pool:
-        """Late, so that a service which comes after this one can still shard the pipe."""
+    def _start_workers(self) -> None:
         setup, pipe, inbox = self._setup, clone(self.datapipe), None
         launch = partial(ProcessWorker, setup.start_method)
         if (part := dispatched_part(pipe)) is not None:
             inbox = Inbox()
-            self._dispatcher = Pool(launch, Dispatcher(part, setup.workers), 1, Policy())
+            self._dispatcher = _WorkerPool(launch, Dispatcher(part, setup.workers), 1, Policy())
+            self._dispatcher.worker(0)
             pipe = replaced(pipe, part, inbox)
-        elif setup.workers > 1 and setup.init_fn is None and not sharding_points(Graph(pipe))[0]:
+        elif setup.workers > 1 and not (
+            setup.init_fn or sharding_filters(pipe, SHARDING_PRIORITIES.MULTIPROCESSING)
+        ):
             warn(
                 f"The pipe has no sharding point, so each of the {setup.workers} workers yields every item. "
                 "Add .sharding_filter(), or use headrace.Loader, which shards by itself."
             )
         policy = Policy(prefetch=2 if setup.prefetch > 1 else 1, most_items=max(1, setup.prefetch // 2))
-        return _WorkerPool(launch, WorkerRecipe(pipe, inbox, setup), setup.workers, policy)
+        self._pool = _WorkerPool(launch, WorkerRecipe(pipe, inbox, setup), setup.workers, policy)
+        for number in range(setup.workers):  # here, because the first read may be on a thread
+            self._pool.worker(number)
 
     def _run(self, cursor: Cursor) -> Iterator[Any]:
-        self._pool = self._pool or self._start_workers()
-        self._passes += 1
-        before, route = cursor.saved_or((0, {"slots": fresh_slots(self._setup.workers, 0, 1)}))
-        dispatch = self._begin_dispatch(cursor), self._passes
-        order = Order(self._seeds, self._iter_reset_fn, cursor.run.seed, cursor.epoch, dispatch)
-        feed = self._pool.feed(order, [Slot(*slot) for slot in route["slots"]])
-        items, given = counted(feed.items())
-        cursor.save = lambda: (before + given(), {"slots": feed.slots()})
-        return items
+        assert self._pool is not None
+        given, route = cursor.saved_or((0, {"slots": fresh_slots(self._setup.workers, 0, 1)}))
+        seed, epoch, resumed = cursor.run.seed, cursor.epoch, cursor.saved is not None
+        with self._reading:
+            number = self._passes = self._passes + 1
+            address = self._ask_dispatcher("begin", number, self._seeds, seed, epoch, resumed)
+            order = Order(self._seeds, self._iter_reset_fn, seed, epoch, cursor.pass_key, (address, number))
+            feed = self._pool.feed(order, [Slot(*slot) for slot in route["slots"]])
+        cursor.save = lambda: (given, {"slots": feed.slots()})
 
-    def _begin_dispatch(self, cursor: Cursor) -> Any:
+        def items() -> Iterator[Any]:
+            nonlocal given
+            arriving = feed.items()
+            while True:
+                with self._reading:
+                    if number != self._passes:
+                        raise invalidated(self.datapipe)
+                    if (item := next(arriving, _END)) is _END:
+                        return
+                given += 1
+                yield item
+
+        return items()
+
+    def _ask_dispatcher(self, method: str, *arguments: object) -> Any:
         if self._dispatcher is None:
             return None
         process = self._dispatcher.worker(0)
-        arguments = self._passes, self._seeds, cursor.run.seed, cursor.epoch, cursor.saved is not None
-        process.send(Call(0, "begin", arguments))
+        process.send(Call(0, method, arguments))
         try:
             answer = process.receive(None)
-        except Lost as cause:
-            raise WorkerError(f"The dispatching process {cause}.") from None
+        except BaseException as error:  # Ctrl-C too: the answer must not be taken for the next one
+            self._dispatcher.drop(0)
+            if isinstance(error, Lost):
+                raise WorkerError(f"The dispatching process {error}.") from None
+            raise
         if answer.failure is not None:
             raise caught(answer.failure, "dispatching process")
         return answer.payload
@@ -151,13 +183,15 @@ class InWorkers(IterDataPipe[Any]):
     def pause(self) -> None:
         if self._pool is not None:
             self._pool.tell("pause")
+            self._ask_dispatcher("pause")
 
     def resume(self) -> None:
         if self._pool is not None:
+            self._ask_dispatcher("resume")
             self._pool.tell("resume")
 
     def shutdown(self) -> None:
-        for pool in filter(None, (self._pool, self._dispatcher)):
+        for pool in filter(None, (self._dispatcher, self._pool)):  # so that no worker is left waiting for it
             pool.close()
 
     def _settings(self) -> dict[str, Any]:
@@ -168,7 +202,10 @@ def replicable_part(pipe: Node) -> Any:
     """Return the one branch that has no pipe which must run in the main process."""
     graph = Graph(pipe)
     entries = graph.scan()
-    pinned = {key for key, entry in entries.items() if not is_replicable(entry.node)}
+    dispatched = {} if (part := dispatched_part(pipe)) is None else Graph(part).scan()  # runs once anyway
+    pinned = {
+        key for key, entry in entries.items() if key not in dispatched and not is_replicable(entry.node)
+    }
     if not pinned:
         return pipe
     pinned |= graph.below(pinned)
@@ -179,7 +216,3 @@ def replicable_part(pipe: Node) -> Any:
             "Join the branches above the steps that must run in the main process."
         )
     return next(iter(branches.values()))
-
-
-def replaced(pipe: Any, old: Any, new: Any) -> Any:
-    return replace_dp(traverse_dps(pipe), old, new).popitem()[1][0]

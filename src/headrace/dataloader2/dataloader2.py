@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import json
+import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import copy
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from itertools import repeat, zip_longest
+from operator import index
+from typing import Any, Generic, Self, TypeVar
 
 from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import ArgumentTypeError, CheckpointError, UsageError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.map_pipe import is_map_pipe
-from headrace._core.seeds import derive, draw_seed
-from headrace._loader.checkpoint import check_same_pipeline, fingerprint
+from headrace._loader.checkpoint import fingerprint
 from headrace._loader.lane import Lane
 from headrace._loader.slots import Slot
 from headrace._pipes.converting import MapToIterConverter
+from headrace._pipes.shuffling import RandomPipe
 from headrace._pipes.wrapping import IterableWrapper
 from headrace.dataloader2._interface import ReadingServiceInterface, ask_service, call_on_pipes
+from headrace.dataloader2._state import Progress, pickled
 from headrace.dataloader2.error import PauseIteration
 from headrace.dataloader2.graph import set_graph_random_seed
 from headrace.dataloader2.random import SeedGenerator
@@ -36,37 +39,6 @@ T_co = TypeVar("T_co", covariant=True)
 SERIALIZED_DATAPIPE_KEY_NAME = "serialized_datapipe"
 READING_SERVICE_STATE_KEY_NAME = "reading_service_state"
 RANDOMNESS_STATE_KEY_NAME = "randomness_state"
-_VERSION = 1
-
-
-class _Progress(NamedTuple):
-    """The next epoch, or the one under way. It is stored under ``randomness_state``.
-
-    Attributes:
-        seed: The user's, if any. ``since_seed`` epochs have begun since it was set.
-        epoch_seed: That of the epoch under way. None between epochs.
-        run_seed: For randomness that ``set_seed`` does not reach. Kept, so that caches stay valid.
-        pipeline: The steps that ``slot`` is a place in.
-    """
-
-    seed: int | None = None
-    since_seed: int = 0
-    epoch: int = 0
-    epoch_seed: int | None = None
-    run_seed: int | None = None
-    pipeline: list[str] | None = None
-    slot: Slot | None = None
-
-    def ended(self) -> _Progress:
-        return _Progress(self.seed, self.since_seed, self.epoch + 1, None, self.run_seed)
-
-    def begun(self) -> _Progress:
-        if self.epoch_seed is not None:
-            return self
-        if self.seed is None:
-            return self._replace(epoch_seed=draw_seed())
-        epoch_seed = derive(self.seed, self.since_seed) if self.since_seed else self.seed
-        return self._replace(epoch_seed=epoch_seed, since_seed=self.since_seed + 1)
 
 
 class DataLoader2(Generic[T_co]):
@@ -89,25 +61,27 @@ class DataLoader2(Generic[T_co]):
         self.datapipe_adapter_fns = (
             list(adapters) if isinstance(adapters, Iterable) else adapters and [adapters]
         )
-        self.reading_service: Any = pickle.loads(_pickled(reading_service))
+        self.reading_service: Any = pickle.loads(pickled(reading_service))
         self.reading_service_state: bytes | None = None
-        self._adopt(None if datapipe is None else _pickled(datapipe))
-        self._progress = _Progress()
+        self._adopt(pickled(datapipe))
+        self._progress = Progress()
         self._loaded: dict[str, Any] | None = None
         self._lane: Lane | None = None
         self._items: Iterator[T_co] = iter(())
         self._underlying: object = None
         self._iterator_id = -1
+        self._process = os.getpid()
         self._initialized = self._in_epoch = self._is_paused = self._terminated = False
 
-    def _adopt(self, pickled: bytes | None) -> None:
-        pipe: Any = None if pickled is None else pickle.loads(pickled)
+    def _adopt(self, serialized: bytes) -> None:
+        pipe = original = pickle.loads(serialized)
         if is_map_pipe(pipe):
             pipe = MapToIterConverter(pipe)
-        for adapter in (self.datapipe_adapter_fns or ()) if pipe is not None else ():
+        adapters = () if pipe is None else self.datapipe_adapter_fns or ()
+        for adapter in adapters:
             pipe = adapter(pipe)
         self.datapipe: Any = pipe
-        self._serialized = _pickled(pipe)
+        self._serialized = pickled(pipe) if adapters or pipe is not original else serialized
 
     def __iter__(self) -> DataLoader2Iterator[T_co]:
         if self.datapipe is None:
@@ -116,59 +90,76 @@ class DataLoader2(Generic[T_co]):
             raise UsageError("Cannot iterate over the DataLoader as it has already been shut down.")
         if self._is_paused:
             self._resume()
+        self._iterator_id += 1
         if self._lane is not None:
             self._lane.stop()
             self._progress, self._lane, self._underlying = self._progress.ended(), None, None
-        self._progress, self._loaded = self._progress.begun(), None
+        self._progress = self._progress.begun()
         seeds = SeedGenerator(self._progress.epoch_seed)
-        self._prepare(seeds)
-        if self._progress.run_seed is None:  # from the shared stream, which all ranks now have
-            self._progress = self._progress._replace(run_seed=copy(seeds).generate_shared_seed())
-        self._begin()
-        self._iterator_id += 1
+        if self.reading_service is None:
+            self._seed_graph(seeds)
+        else:
+            self._prepare_service(seeds)
+        self._initialized, self._loaded = True, None
+        self._begin(copy(seeds).generate_shared_seed())  # by now, all ranks have one shared stream
         return DataLoader2Iterator(self, self._iterator_id)
 
-    def _prepare(self, seeds: SeedGenerator) -> None:
+    def _seed_graph(self, seeds: SeedGenerator) -> None:
+        if isinstance(pipe := self.datapipe, Node):
+            nodes = [entry.node for entry in Graph(pipe).scan().values() if self._progress.epoch == 0]
+            users_own = [(node, _pending_seed(node)) for node in nodes if isinstance(node, RandomPipe)]
+            set_graph_random_seed(self.datapipe, seeds)
+            for node, seed in users_own:
+                if seed is not None:
+                    node.set_seed(seed)
+
+    def _prepare_service(self, seeds: SeedGenerator) -> None:
         service, state = self.reading_service, self.reading_service_state
-        if service is None:
-            self._initialized = True
-            if isinstance(self.datapipe, Node):
-                set_graph_random_seed(self.datapipe, seeds)  # type: ignore[arg-type]
-            return
         if not self._initialized:
-            if state is not None and not hasattr(service, "restore"):
+            if state is not None and hasattr(service, "restore"):
+                self.datapipe = service.restore(self.datapipe, state)
+            elif state:
                 raise ArgumentTypeError(f"Cannot restore from non-checkpointable {type(service).__name__}.")
-            self.datapipe = (
-                service.initialize(self.datapipe) if state is None else service.restore(self.datapipe, state)
-            )
+            else:
+                self.datapipe = service.initialize(self.datapipe)
             self._initialized = True
         self._in_epoch = True
         if (reset := service.initialize_iteration(seeds)) is not None:
             self.datapipe = reset(self.datapipe)
 
-    def _begin(self) -> None:
+    def _begin(self, shared_seed: int) -> None:
         pipe, progress = self.datapipe, self._progress
-        if not isinstance(pipe, Node):
-            self._underlying = iter(pipe)
-            pipe = IterableWrapper(self._underlying, deepcopy=False)
-        self._graph = Graph(pipe)
-        self._graph.scan()
+        underlying = None if isinstance(pipe, Node) else iter(pipe)
+        if underlying is not None:
+            pipe = IterableWrapper(map(next, repeat(underlying)), deepcopy=False)
+        graph = Graph(pipe)
+        steps = fingerprint(graph)
         if progress.slot is not None:
-            check_same_pipeline(progress.pipeline or [], fingerprint(self._graph))
+            _check_resumable(progress.pipeline or [], steps)
+        run_seed = shared_seed if progress.run_seed is None else progress.run_seed
+        self._progress = progress._replace(run_seed=run_seed, pipeline=steps)
         slot = Slot(*progress.slot or (0,))
-        run = Run(
-            self._graph, progress.run_seed, progress.epoch, resumed=slot.mark is not None, keeps_set_seed=True
-        )
+        # The seed stands for the epoch's number, so that the same seed gives the same order again.
+        run = Run(graph, run_seed, shared_seed, resumed=slot.mark is not None, keeps_set_seed=True)
         cursor = Cursor(pipe, run, slot.mark)
-        started = cursor.start()
-        self._underlying = started if self._underlying is None else self._underlying
+        try:
+            started = cursor.start()
+        except Exception as error:
+            if not isinstance(error, CheckpointError):  # the user may still go back to the epoch's beginning
+                self.shutdown()
+            raise
+        self._underlying = started if underlying is None else underlying
         self._lane = Lane(cursor, slot, started)
         self._items = self._lane.items()
 
     def seed(self, seed: int) -> None:
-        """Restart the sequence of seeds from the next epoch. One that is being resumed keeps its own."""
-        SeedGenerator(seed)  # checks it
-        self._progress = self._progress._replace(seed=seed, since_seed=0)
+        """Restart the sequence of seeds at the next epoch. One that is being resumed keeps its own."""
+        SeedGenerator(seed := index(seed))  # checks its range
+        progress = self._progress
+        if self._lane is None and not (progress.slot or (self.reading_service_state and progress.epoch_seed)):
+            self._progress = progress._replace(seed=seed, since_seed=0, epoch_seed=None)
+        elif self._lane is not None or seed != progress.seed:  # a restarted program seeds as it did before
+            self._progress = progress._replace(seed=seed, since_seed=0)
 
     def _end_epoch(self) -> None:
         if self._in_epoch:
@@ -179,16 +170,22 @@ class DataLoader2(Generic[T_co]):
         """End the workers and threads. ``state_dict()`` still works."""
         if self._terminated:
             return
-        self._terminated = True
+        self._terminated, self._in_epoch, self._is_paused, self._underlying = True, False, False, None
         if self._lane is not None:
             self._lane.stop()
-        self._underlying = None
-        if self.reading_service is not None and self._initialized:
-            self._end_epoch()
-            self.reading_service.finalize()
+        if self.reading_service is None:
+            call_on_pipes(self.datapipe if self._initialized else None, "shutdown")
+            return
+        # A service that was never initialized may miss the attributes that it would have set then.
+        with nullcontext() if self._initialized else suppress(AttributeError):
+            try:
+                self.reading_service.finalize_iteration()
+            finally:
+                self.reading_service.finalize()
 
     def __del__(self) -> None:
-        self.shutdown()
+        if not self._terminated and self._process == os.getpid():  # a forked copy owns nothing
+            self.shutdown()
 
     def __enter__(self) -> Self:
         return self
@@ -198,19 +195,20 @@ class DataLoader2(Generic[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the pickled pipe, the service's state, the seeds, and the position in the epoch."""
+        progress, lane, service = self._progress, self._lane, self.reading_service
         if self._loaded is not None:
-            return dict(self._loaded)
-        progress = self._progress
-        if self._lane is not None and self._lane.finished:
+            return {**self._loaded, RANDOMNESS_STATE_KEY_NAME: progress.write()}
+        service_state = service.checkpoint() if hasattr(service, "checkpoint") else None
+        if lane is not None and lane.finished:
             progress = progress.ended()
-        elif self._lane is not None:
-            steps = progress.pipeline or fingerprint(self._graph)
-            progress = self._progress = progress._replace(pipeline=steps, slot=self._lane.slots()[0])
-        service = self.reading_service
+        elif service_state:  # it may hold a position, and skipping ahead from there would lose items
+            progress = progress.rewound()
+        elif lane is not None:
+            progress = progress._replace(slot=lane.slots()[0])
         return {
             SERIALIZED_DATAPIPE_KEY_NAME: self._serialized,
-            READING_SERVICE_STATE_KEY_NAME: service.checkpoint() if hasattr(service, "checkpoint") else None,
-            RANDOMNESS_STATE_KEY_NAME: json.dumps({"version": _VERSION, **progress._asdict()}),
+            READING_SERVICE_STATE_KEY_NAME: service_state,
+            RANDOMNESS_STATE_KEY_NAME: progress.write(),
         }
 
     @classmethod
@@ -226,21 +224,19 @@ class DataLoader2(Generic[T_co]):
             raise UsageError(
                 "DataLoader2 has begun to iterate, and cannot load a state. Make a new one, and load it there."
             )
-        fields = json.loads(state_dict.get(RANDOMNESS_STATE_KEY_NAME) or "{}")
-        if (version := fields.pop("version", _VERSION)) != _VERSION:
-            raise CheckpointError(
-                f"The state has format version {version}, not {_VERSION}. Upgrade headrace."
-            )
+        if (randomness := state_dict.get(RANDOMNESS_STATE_KEY_NAME)) is not None:
+            self._progress = Progress.read(randomness)
         self._adopt(state_dict[SERIALIZED_DATAPIPE_KEY_NAME])
         self.reading_service_state = state_dict[READING_SERVICE_STATE_KEY_NAME]
-        self._progress, self._loaded = _Progress(**fields) if fields else self._progress, dict(state_dict)
+        self._loaded = dict(state_dict)
 
     def _restore_checkpoint_beginning_of_epoch(self) -> None:
         """After a load: make the next epoch the whole of the one that was under way, or about to begin."""
-        self._progress, self._loaded = self._progress._replace(pipeline=None, slot=None), None
+        if self._lane is None:
+            self._progress = self._progress.rewound()
 
     def _pause(self) -> None:
-        if not self._is_paused:
+        if not (self._is_paused or self._terminated):
             self._is_paused = True
             self._tell("pause")
 
@@ -273,20 +269,24 @@ class DataLoader2Iterator(Iterator[T_co]):
             raise UsageError(
                 "This iterator has been invalidated: another epoch of its DataLoader2 has begun."
             )
-        if self._limit is not None and self._count >= self._limit and not loader._terminated:
+        if self._limit is not None and self._count >= self._limit:
             loader._pause()
-        if loader._is_paused and not loader._terminated:
+        if loader._is_paused:
             raise PauseIteration
         try:
             item = next(loader._items)
         except StopIteration:
             if not (loader._lane and loader._lane.finished):
                 raise UsageError(
-                    "This iterator has been invalidated: its DataLoader2 was shut down."
+                    "This iterator has been invalidated: its DataLoader2 was shut down or interrupted."
                 ) from None
             loader._end_epoch()
             raise
-        except BaseException:
+        except Exception as error:
+            if loader._terminated:  # from a signal handler or another thread
+                raise UsageError(
+                    "This iterator has been invalidated: its DataLoader2 was shut down."
+                ) from error
             loader.shutdown()
             raise
         self._count += 1
@@ -307,9 +307,15 @@ class DataLoader2Iterator(Iterator[T_co]):
         return getattr(self.dataloader._underlying, name)
 
 
-def _pickled(value: object) -> bytes:
-    with suppress(pickle.PicklingError, AttributeError, TypeError):
-        return pickle.dumps(value)
-    import cloudpickle
+def _pending_seed(pipe: object) -> int | None:
+    return getattr(pipe, "_pending_seed", getattr(pipe, "_seed", None))  # torch's shuffles use the second
 
-    return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+
+def _check_resumable(saved_steps: list[str], steps: list[str]) -> None:
+    for saved, current in zip_longest(saved_steps, steps, fillvalue="nothing"):
+        if saved != current:
+            raise CheckpointError(
+                f"The state is from the middle of an epoch that ran with {saved}, where there is now {current}. "
+                "Going on needs the same steps, number of workers and rank. To read that epoch again from its "
+                "beginning, call _restore_checkpoint_beginning_of_epoch() after loading, on every rank."
+            )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.errors import SizeError, UsageError, warn
-from headrace._core.graph import Graph
-from headrace._loader.planning import sharding_points
-from headrace._loader.ranks import Group
+from headrace._core.errors import CheckpointError, SizeError, UsageError, warn
 from headrace._pipes.distributed import FullSync, initialised_distributed
 from headrace._pipes.prefetching import Prefetcher
 from headrace._pipes.sharding import SHARDING_PRIORITIES
@@ -19,9 +18,11 @@ from headrace.dataloader2._interface import (
     apply_sharding,
     ask_service,
     call_on_pipes,
+    replaced,
+    sharding_filters,
 )
-from headrace.dataloader2.graph import replace_dp, set_graph_random_seed, traverse_dps
-from headrace.dataloader2.random import SeedGenerator
+from headrace.dataloader2.graph import set_graph_random_seed
+from headrace.dataloader2.random import SeedGenerator, dist_share_seed
 from headrace.dataloader2.utils import WorkerInfo
 
 if TYPE_CHECKING:
@@ -78,27 +79,31 @@ class InProcessReadingService(_PipeService):
     def initialize(self, datapipe: Any) -> Any:
         apply_sharding(datapipe, 1, 0, SHARDING_PRIORITIES.MULTIPROCESSING)
         self._source = datapipe if self._init_fn is None else self._init_fn(datapipe, WorkerInfo(1, 0))
-        self._pipe = Prefetcher(self._source, self._prefetch_cnt) if self._prefetch_cnt else self._source
+        self._pipe = self._prefetching(self._source)
         return self._pipe
+
+    def _prefetching(self, pipe: Any) -> Any:
+        if not self._prefetch_cnt:
+            return pipe
+        if not isinstance(pipe, FullSync):
+            return Prefetcher(pipe, self._prefetch_cnt)
+        # Below it, the ranks' threads would be left at different steps by a break.
+        if not isinstance(pipe.datapipe, Prefetcher):
+            pipe.datapipe = Prefetcher(pipe.datapipe, self._prefetch_cnt)
+        return pipe
 
     def initialize_iteration(
         self, seed_generator: SeedGenerator, iter_reset_fn: Reset | None = None
     ) -> Reset | None:
         pipe = set_graph_random_seed(self._source, seed_generator)
+        if iter_reset_fn is None and self._reset_fn is None:
+            return None
         if iter_reset_fn is not None:
             pipe = iter_reset_fn(pipe)
         if self._reset_fn is not None:
             pipe = self._reset_fn(pipe, WorkerInfo(1, 0), seed_generator)
-        if self._prefetch_cnt:
-            self._pipe.source_datapipe = pipe
-            return None
-        old, self._pipe = self._pipe, pipe
-        return None if pipe is old else lambda output: pipe if output is old else _over(output, old, pipe)
-
-
-def _over(output: Any, old: Any, new: Any) -> Any:
-    replace_dp(traverse_dps(output), old, new)
-    return output
+        old, self._pipe = self._pipe, self._prefetching(pipe)
+        return partial(replaced, old=old, new=self._pipe)
 
 
 class MultiProcessingReadingService(_PipeService):
@@ -141,7 +146,7 @@ class MultiProcessingReadingService(_PipeService):
         self._workers: InWorkers | None = None
 
     def initialize(self, datapipe: Any) -> Any:
-        from headrace.dataloader2._workers import InWorkers, Setup, replaced, replicable_part
+        from headrace.dataloader2._workers import InWorkers, Setup, replicable_part
 
         if self.num_workers == 0:
             self._pipe = self._in_process.initialize(datapipe)
@@ -186,9 +191,9 @@ class DistributedReadingService(_PipeService):
     def initialize(self, datapipe: Any) -> Any:
         if (distributed := initialised_distributed()) is None:
             raise UsageError("DistributedReadingService needs torch.distributed to be initialized.")
-        self._group = Group.of(distributed)
-        apply_sharding(datapipe, self._group.size, self._group.rank, SHARDING_PRIORITIES.DISTRIBUTED)
-        if self._group.size > 1 and not sharding_points(Graph(datapipe))[0]:
+        self._rank, ranks = distributed.get_rank(), distributed.get_world_size()
+        apply_sharding(datapipe, ranks, self._rank, SHARDING_PRIORITIES.DISTRIBUTED)
+        if ranks > 1 and not sharding_filters(datapipe, SHARDING_PRIORITIES.DISTRIBUTED):
             warn("The pipe has no sharding point, so every rank yields every item. Add .sharding_filter().")
         self._pipe = datapipe if isinstance(datapipe, FullSync) else FullSync(datapipe, self._timeout)
         return self._pipe
@@ -196,8 +201,9 @@ class DistributedReadingService(_PipeService):
     def initialize_iteration(
         self, seed_generator: SeedGenerator, iter_reset_fn: Reset | None = None
     ) -> Reset | None:
-        seed_generator.seed(self._group.first_ranks(seed_generator.generate_shared_seed()))
-        set_graph_random_seed(self._pipe, seed_generator.spawn(self._group.rank, inplace=True))
+        with self._pipe._collective() as group:
+            seed_generator.seed(dist_share_seed(seed_generator.generate_shared_seed(), group))
+        set_graph_random_seed(self._pipe, seed_generator.spawn(self._rank, inplace=True))
         return iter_reset_fn
 
 
@@ -220,8 +226,7 @@ class SequentialReadingService(CheckpointableReadingServiceInterface):
         self, seed_generator: SeedGenerator, iter_reset_fn: Reset | None = None
     ) -> Reset | None:
         for service in self.reading_services:
-            arguments = () if iter_reset_fn is None else (iter_reset_fn,)
-            iter_reset_fn = service.initialize_iteration(seed_generator, *arguments)
+            iter_reset_fn = service.initialize_iteration(seed_generator, iter_reset_fn=iter_reset_fn)
         return iter_reset_fn
 
     def finalize_iteration(self) -> None:
@@ -229,21 +234,33 @@ class SequentialReadingService(CheckpointableReadingServiceInterface):
             service.finalize_iteration()
 
     def checkpoint(self) -> bytes:
-        """Return a line for each service: its state in hexadecimal, or a dash."""
-        lines = []
+        """Return a JSON list of the members' states in hexadecimal, or nothing if none has any."""
+        states: list[str | None] = []
         for service in self.reading_services:
-            if not (stateful := hasattr(service, "checkpoint")) and not isinstance(service, _PipeService):
-                warn(f"{type(service).__name__} doesn't support `checkpoint`, so its own state is not saved.")
-            lines.append(service.checkpoint().hex() if stateful else "-")  # type: ignore[attr-defined]
-        return "\n".join(lines).encode()
+            if hasattr(service, "checkpoint"):
+                states.append(service.checkpoint().hex())
+            else:
+                warn(
+                    f"{type(service).__name__} doesn't support `checkpoint`, so it adds nothing to the state."
+                )
+                states.append(None)
+        return json.dumps(states).encode() if any(states) else b""
 
     def restore(self, datapipe: Any, serialized_state: bytes) -> Any:
+        if not serialized_state:
+            return self.initialize(datapipe)
         services: tuple[Any, ...] = self.reading_services
-        for service, line in zip(services, serialized_state.decode().split("\n"), strict=True):
+        states = json.loads(serialized_state)
+        if [state is not None for state in states] != [hasattr(each, "restore") for each in services]:
+            raise CheckpointError(
+                "The state is from a SequentialReadingService with other members. Pass the same services, "
+                "in the same order."
+            )
+        for service, state in zip(services, states, strict=True):
             datapipe = (
                 service.initialize(datapipe)
-                if line == "-"
-                else service.restore(datapipe, bytes.fromhex(line))
+                if state is None
+                else service.restore(datapipe, bytes.fromhex(state))
             )
         return datapipe
 

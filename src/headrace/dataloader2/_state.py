@@ -1,0 +1,97 @@
+"""What ``DataLoader2.state_dict()`` stores: the pickled pipe, and the seeds and position as JSON."""
+
+from __future__ import annotations
+
+import io
+import json
+import pickle
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from headrace import datapipes
+from headrace._core.errors import ArgumentTypeError, CheckpointError
+from headrace._core.seeds import derive, draw_seed
+from headrace._loader.slots import Slot
+
+_VERSION = 1
+_PUBLIC_NAMES = {
+    id(value): f"{module.__name__}:{name}"
+    for module in (datapipes.map, datapipes.iter, datapipes)
+    for name, value in vars(module).items()
+    if isinstance(value, type) and value.__name__ == name and value.__module__.startswith("headrace.")
+}
+
+
+class Progress(NamedTuple):
+    """The next epoch, or the one under way.
+
+    Attributes:
+        seed: The user's, if any. ``since_seed`` epochs have begun since it was set.
+        epoch_seed: That of the epoch under way. None between epochs.
+        run_seed: For what must be alike in every epoch, such as a shuffle above ``in_memory_cache``.
+        pipeline: The steps that ``slot`` is a place in.
+    """
+
+    seed: int | None = None
+    since_seed: int = 0
+    epoch: int = 0
+    epoch_seed: int | None = None
+    run_seed: int | None = None
+    pipeline: list[str] | None = None
+    slot: Slot | None = None
+
+    def begun(self) -> Progress:
+        if self.epoch_seed is not None:
+            return self
+        if self.seed is None:
+            return self._replace(epoch_seed=draw_seed())
+        epoch_seed = derive(self.seed, self.since_seed) if self.since_seed else self.seed
+        return self._replace(epoch_seed=epoch_seed, since_seed=self.since_seed + 1)
+
+    def ended(self) -> Progress:
+        return Progress(self.seed, self.since_seed, self.epoch + 1, None, self.run_seed)
+
+    def rewound(self) -> Progress:
+        return self._replace(pipeline=None, slot=None)
+
+    def write(self) -> str:
+        return json.dumps({"version": _VERSION, **self._asdict()})
+
+    @classmethod
+    def read(cls, text: Any) -> Progress:
+        try:
+            fields = json.loads(text)
+            if (version := fields.pop("version")) == _VERSION:
+                return cls(**fields)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise CheckpointError(
+                "The state's 'randomness_state' is damaged, or is not from headrace. Remove that key to "
+                "load the pipe alone, without seeds or position."
+            ) from error
+        raise CheckpointError(
+            f"The state has format version {version!r}, but this headrace reads version {_VERSION}. "
+            "Upgrade headrace."
+        )
+
+
+class _Pickler(pickle.Pickler):
+    """Refers to built-in pipes by their public names, so that a stored state outlives a moved module."""
+
+    def reducer_override(self, value: object) -> Any:
+        return (resolve_name, (_PUBLIC_NAMES[id(value)],)) if id(value) in _PUBLIC_NAMES else NotImplemented
+
+
+def pickled(value: object) -> bytes:
+    with suppress(pickle.PicklingError, AttributeError, TypeError), io.BytesIO() as file:
+        _Pickler(file, 5).dump(value)
+        return file.getvalue()
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+    except (pickle.PicklingError, TypeError) as error:
+        raise ArgumentTypeError(
+            f"DataLoader2 works on a copy, but this {type(value).__name__} cannot be pickled: {error}. "
+            "Make generators, files and locks in __iter__ or initialize, rather than in __init__."
+        ) from error
