@@ -10,6 +10,7 @@ import pytest
 from support.dataloader2 import dispatched, in_workers, numbers, read
 
 from headrace.dataloader2 import DataLoader2, MultiProcessingReadingService
+from headrace.datapipes.iter import Forker
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
@@ -141,3 +142,14 @@ def test_another_ranks_state_loads_only_between_epochs_or_from_the_beginning(ran
         assert "_restore_checkpoint_beginning_of_epoch()" in refusal[1]
     for ours, theirs in (replayed, following):
         assert sorted(ours + theirs) == list(range(24))
+
+
+def test_torchs_shuffle_above_a_fork_resumes_exactly():
+    from torch.utils.data.datapipes.iter import IterableWrapper as TorchWrapper
+
+    ahead, behind = Forker(TorchWrapper(range(99)).shuffle(), 2)
+    with DataLoader2(ahead.batch(3).zip(behind)) as loader:
+        items = iter(loader)
+        assert len([next(items) for _ in range(20)]) == 20
+        with DataLoader2.from_state(loader.state_dict(), None) as resumed:
+            assert list(resumed) == list(items)

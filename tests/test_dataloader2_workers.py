@@ -369,3 +369,20 @@ def test_one_service_serves_two_loaders_at_once():
         items = iter(first)
         assert read(DataLoader2(dispatched(numbers(3)), None, service)) == [0, 1, 2]
         assert list(items) == [0, 1, 2, 3, 4]
+
+
+def test_a_shuffle_above_a_users_own_sharding_point_is_alike_in_all_workers():
+    class EveryNth(IterDataPipe):
+        def __init__(self, source):
+            self.source = source
+
+        def apply_sharding(self, count, number):
+            self.share = number, None, count
+
+        def __iter__(self):
+            yield from islice(self.source, *self.share)
+
+    with DataLoader2(
+        EveryNth(numbers(40).shuffle()), reading_service=MultiProcessingReadingService(2)
+    ) as loader:
+        assert sorted(loader) == list(range(40))

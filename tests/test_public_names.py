@@ -9,7 +9,15 @@ import headrace as hr
 def test_the_public_modules_and_top_level_names():
     modules = {module.name for module in pkgutil.iter_modules(hr.__path__) if not module.name.startswith("_")}
     assert modules == {"compat", "dataloader2", "datapipes", "datasets", "ray", "resources", "testing"}
-    assert hr.__all__ == ["HeadraceError", "IterDataPipe", "Loader", "datapipes", "download", "files"]
+    assert hr.__all__ == [
+        "CheckpointError",
+        "HeadraceError",
+        "IterDataPipe",
+        "Loader",
+        "datapipes",
+        "download",
+        "files",
+    ]
 
 
 def test_the_loaders_surface():

@@ -213,3 +213,8 @@ def test_len_is_what_each_rank_gets(lanes, world_size):
             assert len(loader) == sum(1 for _ in loader)
     with pytest.raises(TypeError, match="valid length"):
         len(hr.Loader(NUMBERS.filter(bool), lanes=lanes))
+
+
+def test_what_a_pipe_remembers_from_one_lane_is_not_given_by_each_of_several():
+    cached = NUMBERS.map(int).in_memory_cache()
+    assert in_lanes(cached, 1) == in_lanes(cached, 3) == list(range(12))

@@ -147,3 +147,15 @@ def test_a_user_pipe_above_a_fork_resumes_with_children_far_apart():
         return ahead.batch(3).zip(behind.shuffle(buffer_size=2))
 
     assert len(check_resume(build)) == 34
+
+
+def test_a_fork_of_a_user_pipe_can_be_cycled():
+    class Letters(IterDataPipe):
+        def __iter__(self):
+            yield from "ab"
+
+    def build():
+        left, right = Letters().fork(2)
+        return left.cycle(2).zip(right.cycle(2))
+
+    assert check_resume(build) == [("a", "a"), ("b", "b")] * 2

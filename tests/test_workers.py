@@ -11,6 +11,7 @@ import threading
 import time
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -99,7 +100,6 @@ def test_workers_draw_different_random_numbers_from_each_other_and_in_each_epoch
         with hr.Loader(pipe, workers=2, seed=0) as loader:
             return [number for _ in range(2) for pair in loader for number in pair]
 
-    np.random.random()
     assert len(set(numbers := epochs())) == 16
     assert epochs() == numbers
 
@@ -268,6 +268,24 @@ def test_pinning_without_a_gpu_is_refused_when_the_loader_is_built(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(RuntimeError, match="CUDA"):
         hr.Loader(NUMBERS, pin_memory=True)
+
+
+def test_pinning_keeps_the_order_and_the_position(monkeypatch):
+    """No GPU is needed to see that: the items pin themselves, and a stand-in plays torch."""
+
+    class Batch(list):
+        def pin_memory(self):
+            return ["pinned", *self]
+
+    devices = []
+    cuda = SimpleNamespace(is_available=lambda: True, current_device=lambda: 3, set_device=devices.append)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda, __spec__=None))
+    with hr.Loader(NUMBERS.batch(5, wrapper_class=Batch), lanes=2, seed=0, pin_memory=True) as loader:
+        whole, head = list(loader), list(islice(loader, 5))
+        loader.load_state_dict(loader.state_dict())
+        assert head + list(loader) == whole
+    assert whole[1] == ["pinned", 1, 3, 5, 7, 9]
+    assert (len(whole), set(devices)) == (12, {3})
 
 
 @linux_only

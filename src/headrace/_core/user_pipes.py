@@ -81,13 +81,14 @@ class Scope:
             for pipe in self.foreign if self.pipe._foreign else [self.pipe, *self.foreign]:
                 if hasattr(pipe, "set_seed"):
                     pipe.set_seed((cursor if pipe is self.pipe else cursor.child(pipe)).seed())
-        elif cursor.passes:
-            # A DataLoader seeds torch's Shuffler for one pass. In the next, workers must still agree.
+        else:
+            # A loader seeds torch's Shuffler for one pass. That pass may be opened again by a resume,
+            # and in the next, workers must still agree.
             for pipe in self.foreign:
                 if "_seed" in vars(pipe) and hasattr(pipe, "set_seed"):
                     first = shared.setdefault(pipe, pipe._seed)
-                    if first is not None and cursor.pass_key:
-                        pipe.set_seed(derive(first, cursor.pass_key))
+                    if first is not None:
+                        pipe.set_seed(derive(first, cursor.pass_key) if cursor.pass_key else first)
 
     def open(self, pipe: Any) -> Iterator[Any]:
         """Serve ``iter(pipe)`` inside the user's code."""

@@ -23,7 +23,8 @@ class Pinned(Feed):
             yield pin_memory_fn(item), self._feed.slots()
 
     def _generate(self) -> Generator[Any, None, None]:
-        ahead = ReadAhead(self._pinned(), 2)
+        pinned = self._pinned()  # the thread does not keep it alive
+        ahead = ReadAhead(pinned, 2)
         try:
             for item, self._slots in ahead:
                 yield item

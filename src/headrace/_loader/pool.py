@@ -138,7 +138,7 @@ class Exchange:
             if self._restarts >= pool.policy.restarts:
                 raise WorkerError(
                     f"The loader's {worker.name} {error}. Nothing is lost: a checkpoint taken now goes on from "
-                    f"here. To replace lost workers, raise Loader's restarts (it is {pool.policy.restarts})."
+                    f"here. headrace.Loader can replace lost workers: raise restarts (it is {pool.policy.restarts})."
                 ) from None
             self._restarts += 1
             self._start(number)

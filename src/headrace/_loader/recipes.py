@@ -141,7 +141,7 @@ def seed_global_generators(seed: int) -> None:
     import random
 
     random.seed(seed)
-    if (numpy_random := sys.modules.get("numpy.random")) is not None:
-        numpy_random.seed(seed % (1 << 32))
+    if (numpy := sys.modules.get("numpy")) is not None:
+        numpy.random.seed(seed % (1 << 32))
     if (torch := sys.modules.get("torch")) is not None:
         torch.default_generator.manual_seed(seed)

@@ -208,6 +208,7 @@ class SharedPass:
                     seat.queue.append(entry)
                     seat.until = after
             return True
+        self._items = iter(())  # a user's pipe may begin its next pass while a sibling still asks this one
         return False
 
     def _check_buffer(self, reader: Seat) -> None:

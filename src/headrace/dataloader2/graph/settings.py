@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from headrace._pipes.sharding import ShardingFilter
 from headrace.dataloader2.graph._editing import DataPipe, list_dps, traverse_dps
 from headrace.dataloader2.random import SeedGenerator
 
@@ -22,10 +21,10 @@ def set_datapipes_seed(
 
 
 def set_graph_random_seed(datapipe: DataPipe, seed_generator: SeedGenerator) -> DataPipe:
-    """Seed the pipes above a sharding filter alike in all workers, and the rest differently in each."""
+    """Seed the pipes above a sharding point alike in all workers, and the rest differently in each."""
     graph = traverse_dps(datapipe)
     pipes = list_dps(graph)
-    below = list_dps(graph, [pipe for pipe in pipes if isinstance(pipe, ShardingFilter)])
+    below = list_dps(graph, [pipe for pipe in pipes if hasattr(pipe, "apply_sharding")])
     keys = set(map(id, below))
     set_datapipes_seed([pipe for pipe in pipes if id(pipe) not in keys], seed_generator, True)
     set_datapipes_seed(below, seed_generator, False)
