@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from operator import index
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
@@ -11,7 +12,7 @@ from headrace._core.errors import ArgumentError, ArgumentTypeError, CheckpointEr
 from headrace._core.graph import Graph
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
 from headrace._core.pipe import IterDataPipe, is_pipe
-from headrace._core.seeds import derive, draw_seed
+from headrace._core.seeds import draw_seed
 from headrace._loader import checkpoint, planning
 from headrace._loader.checkpoint import Checkpoint
 from headrace._loader.hosting import InThisThread, LocalWorkers, Workers, check_replicable
@@ -96,9 +97,10 @@ class Loader(Generic[T_co]):
             restarts = workers._restarts if restarts is None else restarts
             policy = Policy(prefetch, timeout=timeout or None, restarts=restarts)
             self._hosts = Pool(workers._launcher(), LaneRecipe(self._graph.root), workers._count, policy)
+        independent = uneven == "keep" and seed is not None and rank is not None
         rank, world_size, distributed = find_rank(rank, world_size)
         self._group: Group | None = None
-        if world_size > 1 and (seed is None or uneven != "keep"):
+        if world_size > 1 and (seed is None or uneven != "keep" or (distributed and not independent)):
             self._group = _group_of(distributed, world_size)
         seed = draw_seed() if seed is None else index(seed)
         lanes = lanes or world_size * max(1, workers._count)
@@ -126,10 +128,10 @@ class Loader(Generic[T_co]):
             self._stop("another epoch of its Loader has begun")
             self._start = self._start._replace(epoch=self._start.epoch + 1, slots=None, repeating=False)
         self._epoch = self._steps = None
-        order = self._order()
-        if self._group is not None and self._uneven != "keep":
-            _check_agreement(self._group, order)
-        self._epoch = _Epoch(self._in_step(order, self._feed(order, self._start.remaining())))
+        if self._group is None or self._uneven == "keep":
+            self._epoch = _Epoch(_feed(self._hosts, self._gpu, self._order(), self._start.remaining()))
+        else:
+            self._epoch = _Epoch(self._in_step(self._group))
         return chain(self._epoch.feed.items(), self._epoch)
 
     def _order(self) -> Order:
@@ -141,26 +143,32 @@ class Loader(Generic[T_co]):
             start = self._start = start._replace(sharding=planning.plan(self._graph, start.lanes))
         return Order(start.seed, start.epoch, start.lanes, start.sharding or [], start.rank)
 
-    def _feed(self, order: Order, slots: list[Slot]) -> Feed:
-        feed = self._hosts.feed(order, slots)
-        if self._gpu is None:
-            return feed
-        from headrace._loader.pinning import Pinned
+    def _in_step(self, group: Group) -> Feed:
+        feeds: list[Feed] = []
 
-        return Pinned(feed, self._gpu)
+        def begin() -> dict[str, object]:
+            order, start = self._order(), self._start
+            feeds.append(_feed(self._hosts, self._gpu, order, start.remaining()))
+            self._steps = checkpoint.fingerprint(self._graph)
+            return {
+                "pipeline": self._steps,
+                "policy for uneven ranks": self._uneven,
+                "epoch": order.epoch,
+                "checkpoint": start.slots is None,
+                "seed": order.seed,
+                "lanes": order.lanes,
+                "sharding point": order.plan,
+            }
 
-    def _in_step(self, order: Order, feed: Feed) -> Feed:
-        if self._group is None or self._uneven == "keep":
-            return feed
+        topic = group.agree(begin)
         if self._uneven != "pad":
-            return (Dropping if self._uneven == "drop" else Sharing)(feed, self._group)
-        hosts, start = self._hosts, self._start
-
-        def repeats() -> Iterator[Feed]:
-            yield hosts.feed(order, fresh_slots(start.lanes, start.rank, start.world_size))
-            yield hosts.feed(order, fresh_slots(start.lanes, 0, 1))  # its own lanes are empty
-
-        return Padding(feed, self._group, repeats, start.repeating)
+            return (Dropping if self._uneven == "drop" else Sharing)(feeds[0], group, topic)
+        start, feed_of = self._start, partial(_feed, self._hosts, self._gpu, self._order())
+        own, everyones = (
+            fresh_slots(start.lanes, start.rank, start.world_size),
+            fresh_slots(start.lanes, 0, 1),
+        )
+        return Padding(feeds[0], group, topic, lambda: map(feed_of, (own, everyones)), start.repeating)
 
     def __len__(self) -> int:
         """Return how many items this rank gets in a whole epoch, if the pipe knows its length."""
@@ -180,7 +188,7 @@ class Loader(Generic[T_co]):
             now = now._replace(epoch=now.epoch + 1, slots=None, repeating=False)
         elif self._epoch is not None:
             now = now._replace(slots=feed.slots(), repeating=isinstance(feed, Padding) and feed.repeating)
-            if not now.repeating and now.slots == fresh_slots(now.lanes, now.rank, now.world_size):
+            if self._start.slots is None and not now.repeating and now.slots == self._start.remaining():
                 now = now._replace(slots=None)
         self._steps = self._steps or checkpoint.fingerprint(self._graph)  # once an epoch
         return checkpoint.write(now, self._steps)
@@ -239,6 +247,15 @@ class _Epoch(Iterator[Any]):
         raise StopIteration if self.feed.finished else UsageError(self.why_stopped)
 
 
+def _feed(hosts: InThisThread | Pool, gpu: int | None, order: Order, slots: list[Slot]) -> Feed:
+    feed = hosts.feed(order, slots)
+    if gpu is None:
+        return feed
+    from headrace._loader.pinning import Pinned
+
+    return Pinned(feed, gpu)
+
+
 def _graph_of(pipe: Any) -> Graph:
     if is_map_pipe(pipe):
         pipe = MapToIterConverter(pipe)
@@ -264,15 +281,3 @@ def _group_of(distributed: Any, world_size: int) -> Group:
             "together. Call torch.distributed.init_process_group first, or pass seed= and uneven='keep'."
         )
     return Group.of(distributed)
-
-
-def _check_agreement(group: Group, order: Order) -> None:
-    rows = group.gather(order.epoch, order.lanes, derive(order.seed) >> 1, derive(*order.plan) >> 1)
-    for name, column in zip(
-        ("epoch", "lanes", "seed", "sharding point"), zip(*rows, strict=True), strict=True
-    ):
-        if len(set(column)) > 1:
-            raise UsageError(
-                f"The ranks disagree on the {name}, so they would lose and repeat items. Every rank must build "
-                "the same pipe on the same files, load its checkpoint, and start the same epochs."
-            )

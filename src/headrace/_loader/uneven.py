@@ -6,28 +6,31 @@ gives it out, so each rank's own slots are always true.
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from itertools import islice
 from time import monotonic
 from typing import Any
 
-from headrace._core.errors import UsageError, warn
+from headrace._core.errors import ArgumentTypeError, UsageError, warn
 from headrace._loader.lane import Feed
 from headrace._loader.ranks import Group
 from headrace._loader.slots import Slot
 
-_FAILED = -1
 _COUNTING_SECONDS = 10.0
 _END: Any = object()
 
 
 class InStep(Feed):
-    """Attributes:
-    dropped: How many of this rank's items no rank was given.
+    """A feed of which every rank takes the same steps. ``topic`` tells them from those of any other.
+
+    Attributes:
+        dropped: How many of this rank's items no rank was given.
     """
 
-    def __init__(self, feed: Feed, group: Group) -> None:
-        self._feed, self._group = feed, group
+    def __init__(self, feed: Feed, group: Group, topic: int) -> None:
+        self._feed, self._group, self._topic = feed, group, topic
         self._before: list[Slot] | None = None  # during a step, and after one that failed
         self.dropped = 0
 
@@ -50,19 +53,9 @@ class InStep(Feed):
     def slots(self) -> list[Slot]:
         return self._feed.slots() if self._before is None else self._before
 
-    def _tell(self, read: Callable[[], int]) -> list[int]:
-        """Return what ``read`` returns on each rank. If it raises on one, all raise, and none hangs."""
-        try:
-            number = read()
-        except Exception:
-            self._group.gather(_FAILED)
-            raise
-        numbers = [row[0] for row in self._group.gather(number)]
-        if _FAILED in numbers:
-            raise UsageError(
-                f"The pipeline raised an error on rank {numbers.index(_FAILED)}. See its output."
-            )
-        return numbers
+    def _tell(self, read: Callable[[], int]) -> tuple[int, ...]:
+        """Return what ``read`` returns on each rank."""
+        return self._group.exchange(self._topic, lambda: [read()])[0]
 
     def _take(self, held: list[Any], count: int = 1) -> int:
         held += islice(self._items, count)
@@ -82,10 +75,11 @@ class Dropping(InStep):
 
     def _count_the_rest(self, items: Iterator[Any]) -> None:
         self.dropped, deadline = 1, monotonic() + _COUNTING_SECONDS
-        for _ in items:
-            self.dropped += 1
-            if monotonic() > deadline:
-                break
+        with suppress(Exception):  # the other ranks have ended the epoch, so this one must too
+            for _ in items:
+                self.dropped += 1
+                if monotonic() > deadline:
+                    break
         warn(
             f"Rank {self._group.rank} dropped {'' if self._feed.finished else 'at least '}{self.dropped} of its "
             "items, because another rank ran out first. To keep them, pass uneven='share' or 'pad'."
@@ -100,9 +94,9 @@ class Padding(InStep):
     """
 
     def __init__(
-        self, feed: Feed, group: Group, repeats: Callable[[], Iterator[Feed]], repeating: bool
+        self, feed: Feed, group: Group, topic: int, repeats: Callable[[], Iterator[Feed]], repeating: bool
     ) -> None:
-        super().__init__(feed, group)
+        super().__init__(feed, group, topic)
         self._repeats, self.repeating = repeats, repeating
 
     def _step(self) -> Any:
@@ -112,11 +106,11 @@ class Padding(InStep):
             return _END
         if not all(have):
             self._tell(lambda: len(held) or self._repeat(held))
+            self.repeating = not have[self._group.rank]  # only now, so that a failed step leaves no trace
         return held[0]
 
     def _repeat(self, held: list[Any]) -> int:
         if not self._take(held):
-            self._before, self.repeating = [], True
             for feed in self._repeats():
                 self._feed, self._items = feed, feed.items()
                 if self._take(held):
@@ -132,7 +126,7 @@ class Sharing(InStep):
     def _step(self) -> Any:
         rank, size = self._group.rank, self._group.size
         held: list[Any] = []
-        wanted, counts = [1] * size, [0] * size
+        wanted = [1] * size
         while True:
             counts = self._tell(lambda: self._take(held, wanted[rank] - len(held)))
             if sum(counts) == size:
@@ -143,11 +137,44 @@ class Sharing(InStep):
                 return _END
             for turn in range(size - sum(counts)):
                 wanted[givers[turn % len(givers)]] += 1
+        if not all(counts):
+            self._hand_over(held, counts)
+        return held[0]
+
+    def _hand_over(self, held: list[Any], counts: tuple[int, ...]) -> None:
+        """Packing and unpacking may fail, so the ranks confirm both. Thus all take the step, or none."""
+        rank, messages = self._group.rank, list[bytearray]()
+        self._tell(lambda: _convert(_packed, held[1:], messages))
         spare = [other for other, count in enumerate(counts) for _ in range(count - 1)]
         dry = [other for other, count in enumerate(counts) if not count]
         for giver, taker in zip(spare, dry, strict=True):
             if rank == giver:
-                self._group.send(held.pop(), taker)
+                self._group.send(messages.pop(), taker)
             elif rank == taker:
-                held.append(self._group.receive(giver))
-        return held[0]
+                messages.append(self._group.receive(giver))
+        self._tell(lambda: _convert(_unpacked, messages, held))
+
+
+def _convert(convert: Callable[[Any], Any], values: list[Any], into: list[Any]) -> int:
+    into += [convert(value) for value in values]
+    return len(into)
+
+
+def _packed(item: Any) -> bytearray:
+    from headrace._loader.packing import PicklePacker
+
+    packer = PicklePacker()
+    try:
+        packer.add(item)
+    except ArgumentTypeError as error:
+        raise ArgumentTypeError(
+            f"An item of type {type(item).__name__} cannot be pickled, so uneven='share' cannot hand it to "
+            f"another rank: {error.__cause__}. Yield plain data, or pass uneven='pad'."
+        ) from error.__cause__
+    return bytearray(pickle.dumps(packer.take(), 5))
+
+
+def _unpacked(message: bytearray) -> Any:
+    from headrace._loader.packing import unpack
+
+    return next(unpack(pickle.loads(message)))

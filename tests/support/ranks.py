@@ -1,0 +1,82 @@
+"""Real gloo ranks on loopback. One process imports torch, which is slow, and forks new ranks for each job.
+
+with Launcher(folder) as launch:
+    results = launch(3, lambda rank: ...)  # what each rank returned
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+
+import cloudpickle
+
+_SECONDS = 90  # after which a rank counts as hung, and is ended
+
+
+class Launcher:
+    def __init__(self, folder):
+        self._folder = folder
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        )
+
+    def __call__(self, world_size, job, *, killed=(), exit_fully=False):
+        """Only the ``killed`` ranks may die. ``exit_fully`` takes the interpreter's slow way out."""
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        pickle.dump((world_size, cloudpickle.dumps(job), folder, exit_fully), self._process.stdin)
+        self._process.stdin.flush()
+        codes = pickle.load(self._process.stdout)
+        expected = [-signal.SIGKILL if rank in killed else 0 for rank in range(world_size)]
+        assert codes == expected, [codes, *(path.read_text() for path in sorted(folder.glob("*.log")))]
+        return [
+            None if rank in killed else pickle.loads((folder / f"{rank}.result").read_bytes())
+            for rank in range(world_size)
+        ]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._process.communicate()
+
+
+def _serve():
+    import torch.distributed  # noqa: F401
+
+    import headrace._loader.pool  # noqa: F401
+
+    while sys.stdin.buffer.peek():
+        world_size, *job = pickle.load(sys.stdin.buffer)
+        pids = [os.fork() or _be_rank(rank, world_size, *job) for rank in range(world_size)]
+        pickle.dump([os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids], sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+def _be_rank(rank, world_size, job, folder, exit_fully):
+    from torch import distributed
+
+    signal.alarm(_SECONDS)
+    log = os.open(folder / f"{rank}.log", os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    warnings.simplefilter("error", UserWarning)
+    try:
+        distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world_size)
+        (folder / f"{rank}.result").write_bytes(pickle.dumps(pickle.loads(job)(rank)))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    (sys.exit if exit_fully else os._exit)(0)
+
+
+if __name__ == "__main__":
+    _serve()
