@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from operator import index
 from typing import TYPE_CHECKING, Any
 
 from headrace._core.errors import ArgumentError
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
     from headrace._loader.workers import Worker
 
 __all__ = ["RayWorkers"]
+
+# With these, Ray would reorder a worker's calls, replay them on an empty one, or let it outlive its loader.
+_UNSAFE_OPTIONS = (
+    "allow_out_of_order_execution", "get_if_exists", "lifetime", "max_concurrency", "max_pending_calls",
+    "max_restarts", "max_task_retries", "name",
+)  # fmt: skip
 
 
 class RayWorkers(Workers):
@@ -28,8 +35,13 @@ class RayWorkers(Workers):
 
     def __init__(self, n: int, **actor_options: Any) -> None:
         require("ray", extra="ray", purpose="RayWorkers")
-        if n < 1:
+        if (n := index(n)) < 1:
             raise ArgumentError(f"RayWorkers needs at least 1 actor, not {n}.")
+        if unsafe := [name for name in actor_options if name in _UNSAFE_OPTIONS]:
+            raise ArgumentError(
+                f"RayWorkers cannot take {unsafe[0]}, because the loader starts, orders and ends its actors "
+                "itself. To replace lost ones, pass restarts= to Loader."
+            )
         super().__init__(n)
         self._options = actor_options
 
