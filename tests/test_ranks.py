@@ -411,3 +411,17 @@ def test_loaders_leak_nothing_and_end_with_the_process_group(launch, tmp_path):
         return first
 
     assert launch(2, job, exit_fully=True) == [0, 1]
+
+
+def test_checkpoints_from_different_steps_are_refused(launch):
+    def job(rank):
+        loader = hr.Loader(numbers(), seed=0)
+        items = iter(loader)
+        states = [loader.state_dict() for _ in islice(items, 3)]
+        loader.load_state_dict(states[rank])
+        return message_of(lambda: iter(loader)), states[rank]
+
+    messages, states = zip(*launch(2, job), strict=True)
+    assert all("disagree on the checkpoint" in message for message in messages)
+    with pytest.raises(hr.CheckpointError, match="different runs or steps"):
+        hr.Loader(numbers(), world_size=1).load_state_dict(list(states))

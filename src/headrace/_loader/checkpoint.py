@@ -22,6 +22,7 @@ class Checkpoint(NamedTuple):
         sharding: Where the lanes divide the items, once that has been decided. See ``planning``.
         slots: What is left of this epoch, in the order of their turns. None if it has not begun.
         repeating: The slots are only padding.
+        steps: How many steps of this epoch the ranks have taken together. 0 if they do not keep in step.
     """
 
     seed: int
@@ -32,6 +33,10 @@ class Checkpoint(NamedTuple):
     sharding: list[tuple[int, int]] | None = None
     slots: list[Slot] | None = None
     repeating: bool = False
+    steps: int = 0
+
+    def next_epoch(self) -> Checkpoint:
+        return self._replace(epoch=self.epoch + 1, slots=None, repeating=False, steps=0)
 
     def remaining(self) -> list[Slot]:
         return fresh_slots(self.lanes, self.rank, self.world_size) if self.slots is None else self.slots
@@ -115,16 +120,17 @@ def share_of(saved: list[Checkpoint], rank: int, world_size: int) -> Checkpoint:
     for each in saved:
         same_run = (each.seed, each.lanes, each.world_size) == (first.seed, first.lanes, first.world_size)
         # A rank that did not wait for the others may be past the end of the epoch, but no further.
-        if not same_run or each.epoch > first.epoch + (each.slots is None):
+        same_step = each.steps == first.steps or each.epoch > first.epoch
+        if not (same_run and same_step) or each.epoch > first.epoch + (each.slots is None):
             raise CheckpointError(
-                f"The checkpoints of ranks {first.rank} and {each.rank} are from different runs or epochs. "
+                f"The checkpoints of ranks {first.rank} and {each.rank} are from different runs or steps. "
                 "Pass those that the ranks took at the same step."
             )
     if first.world_size == world_size:
         return saved[rank]
     current = [each for each in saved if each.epoch == first.epoch]
     sharding = next((each.sharding for each in saved if each.sharding is not None), None)
-    start = Checkpoint(first.seed, first.epoch, first.lanes, rank, world_size, sharding)
+    start = Checkpoint(first.seed, first.epoch, first.lanes, rank, world_size, sharding, steps=first.steps)
     if len(current) == len(saved) and all(each.slots is None for each in saved):
         return start
     turns = zip_longest(*(each.remaining() for each in current if not each.repeating))

@@ -126,7 +126,7 @@ class Loader(Generic[T_co]):
             raise UsageError("This Loader is closed. Make a new one, and load this one's state_dict().")
         if self._epoch is not None:
             self._stop("another epoch of its Loader has begun")
-            self._start = self._start._replace(epoch=self._start.epoch + 1, slots=None, repeating=False)
+            self._start = self._start.next_epoch()
         self._epoch = self._steps = None
         if self._group is None or self._uneven == "keep":
             self._epoch = _Epoch(_feed(self._hosts, self._gpu, self._order(), self._start.remaining()))
@@ -154,7 +154,7 @@ class Loader(Generic[T_co]):
                 "pipeline": self._steps,
                 "policy for uneven ranks": self._uneven,
                 "epoch": order.epoch,
-                "checkpoint": start.slots is None,
+                "checkpoint": (start.slots is None, start.steps),
                 "seed": order.seed,
                 "lanes": order.lanes,
                 "sharding point": order.plan,
@@ -185,9 +185,11 @@ class Loader(Generic[T_co]):
         """Return this rank's checkpoint: small, JSON-safe, and made without asking any worker or rank."""
         now = self._start
         if self._epoch is not None and (feed := self._epoch.feed).finished:
-            now = now._replace(epoch=now.epoch + 1, slots=None, repeating=False)
+            now = now.next_epoch()
         elif self._epoch is not None:
             now = now._replace(slots=feed.slots(), repeating=isinstance(feed, Padding) and feed.repeating)
+            if isinstance(feed, InStep):
+                now = now._replace(steps=now.steps + feed.steps)
             if self._start.slots is None and not now.repeating and now.slots == self._start.remaining():
                 now = now._replace(slots=None)
         self._steps = self._steps or checkpoint.fingerprint(self._graph)  # once an epoch

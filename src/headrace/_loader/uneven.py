@@ -27,12 +27,13 @@ class InStep(Feed):
 
     Attributes:
         dropped: How many of this rank's items no rank was given.
+        steps: How many steps have been taken.
     """
 
     def __init__(self, feed: Feed, group: Group, topic: int) -> None:
         self._feed, self._group, self._topic = feed, group, topic
         self._before: list[Slot] | None = None  # during a step, and after one that failed
-        self.dropped = 0
+        self.dropped = self.steps = 0
 
     def _generate(self) -> Generator[Any, None, None]:
         self._items = self._feed.items()
@@ -41,7 +42,7 @@ class InStep(Feed):
                 self._before = self._feed.slots()
                 if (item := self._step()) is _END:
                     break
-                self._before = None
+                self._before, self.steps = None, self.steps + 1
                 yield item
             self.finished = True
         finally:
