@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import copy_context
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from headrace._core.errors import UsageError
 
@@ -15,21 +16,28 @@ _JOIN_SECONDS = 1.0  # a thread that is blocked in its source is left to end by 
 
 
 class ReadAhead(Generic[T]):
+    """The caller keeps the generator ``items`` alive. A waiting thread does not: ``items`` may lead back
+    to the consumer, which would then never be collected, and never stop the thread.
+    """
+
     def __init__(self, items: Iterator[T], size: int) -> None:
         self._size = size
         self._ready: deque[T] = deque()
         self._changed = threading.Condition()
-        self._paused = self._reading = self._stopped = False
+        self._paused = self._awaited = self._reading = self._stopped = False
         self._end: BaseException | None = None
         self._thread = threading.Thread(
-            target=copy_context().run, args=(self._fill, items), name="headrace-prefetch", daemon=True
+            target=copy_context().run,
+            args=(self._fill, weakref.ref(items)),
+            name="headrace-prefetch",
+            daemon=True,
         )
         self._thread.start()
 
-    def _fill(self, items: Iterator[T]) -> None:
+    def _fill(self, items: Callable[[], Any]) -> None:
         try:
             while self._wait_for_room():
-                item = next(items)
+                item = next(items())
                 with self._changed:
                     self._ready.append(item)
         except BaseException as error:  # StopIteration too
@@ -41,17 +49,23 @@ class ReadAhead(Generic[T]):
         with self._changed:
             self._reading = False
             self._changed.notify_all()
-            self._changed.wait_for(
-                lambda: self._stopped or (len(self._ready) < self._size and not self._paused)
-            )
+            self._changed.wait_for(lambda: self._stopped or len(self._ready) < self._room())
             self._reading = not self._stopped
             return self._reading
+
+    def _room(self) -> int:
+        # A pause must not starve a consumer, such as the thread of a prefetch that is to be paused next.
+        return int(self._awaited) if self._paused else self._size
 
     def __iter__(self) -> Iterator[T]:
         """Yield the items, then raise the source's error if there was one."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._ready or self._end or self._stopped)
+                if not self._ready:
+                    self._awaited = True
+                    self._changed.notify_all()
+                    self._changed.wait_for(lambda: self._ready or self._end is not None or self._stopped)
+                    self._awaited = False
                 if self._stopped:
                     raise UsageError("This iterator has been invalidated: its prefetching was shut down.")
                 if not self._ready:

@@ -41,6 +41,12 @@ class DepthError(HeadraceError, IndexError):
     """An item is not nested as deeply as was asked."""
 
 
+def check_sizes(**sizes: int | None) -> None:
+    for name, size in sizes.items():
+        if size is not None and size <= 0:
+            raise SizeError(f"{name} must be larger than 0, not {size}.")
+
+
 @functional_datapipe("batch")
 class Batcher(IterDataPipe[DataChunk[T]]):
     """Groups items into lists of ``batch_size``. The last may be short, unless ``drop_last``.
@@ -56,8 +62,7 @@ class Batcher(IterDataPipe[DataChunk[T]]):
         drop_last: bool = False,
         wrapper_class: Callable[[list[Any]], Any] = DataChunk,
     ) -> None:
-        if batch_size <= 0:
-            raise SizeError(f"batch_size must be larger than 0, not {batch_size}.")
+        check_sizes(batch_size=batch_size)
         self.datapipe = datapipe
         self.batch_size = batch_size
         self.drop_last = drop_last

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError, SizeError
+from headrace._core.errors import ArgumentError
 from headrace._core.pipe import IterDataPipe
 from headrace._pipes.anchoring import from_last_empty
-from headrace._pipes.batching import Batcher, DataChunk, UnBatcher
+from headrace._pipes.batching import Batcher, DataChunk, UnBatcher, check_sizes
 from headrace._pipes.columns import check_callable
 from headrace._pipes.mapping import Mapper
 from headrace._pipes.random_order import InBatchShuffler
@@ -40,9 +40,7 @@ class BucketBatcher(IterDataPipe[Any]):
         sort_key: Callable[[list[Any]], Any] | None = None,
         use_in_batch_shuffle: bool = True,
     ) -> Any:
-        for name, size in (("batch_size", batch_size), ("batch_num", batch_num), ("bucket_num", bucket_num)):
-            if size <= 0:
-                raise SizeError(f"{name} must be larger than 0, not {size}.")
+        check_sizes(batch_size=batch_size, batch_num=batch_num, bucket_num=bucket_num)
 
         def shuffled(pipe: IterDataPipe[Any], group: int, buffer_size: int) -> IterDataPipe[Any]:
             if use_in_batch_shuffle:
@@ -56,6 +54,13 @@ class BucketBatcher(IterDataPipe[Any]):
             return Batcher(UnBatcher(datapipe, 0), batch_size, drop_last)  # has no length, like the others
         batches = Batcher(UnBatcher(Mapper(Batcher(datapipe, bucket), sort_key)), batch_size, drop_last)
         return shuffled(batches, bucket_num, bucket)
+
+
+class _Waiting(float):
+    """An item's length, which carries the item. The heap thus compares lengths alone."""
+
+    __slots__ = ("item",)
+    item: Any
 
 
 @functional_datapipe("max_token_bucketize")
@@ -85,8 +90,7 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
             raise ArgumentError(f"min_len must be from 0 to max_len ({max_len}), not {min_len}.")
         if max_len > max_token_count:
             raise ArgumentError(f"max_token_count ({max_token_count}) must be at least max_len ({max_len}).")
-        if buffer_size <= 0:
-            raise ArgumentError(f"buffer_size must be larger than 0, not {buffer_size}.")
+        check_sizes(buffer_size=buffer_size)
         self.datapipe = datapipe
         self.max_token_count = max_token_count
         self.len_fn = len_fn
@@ -102,30 +106,31 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
             lambda inputs, empty: self._batches(self._shortest_first(cursor, inputs[0])),
         )
 
-    def _shortest_first(self, cursor: Cursor, items: Iterator[T]) -> Iterator[tuple[int, int, T]]:
-        heap: list[tuple[int, int, T]] = []
-        for arrival, item in enumerate(items):
+    def _shortest_first(self, cursor: Cursor, items: Iterator[T]) -> Iterator[_Waiting]:
+        heap: list[_Waiting] = []
+        for item in items:
             try:
-                length = self.len_fn(item)
+                length = _Waiting(self.len_fn(item))
             except Exception as error:
                 cursor.failed(error)
                 continue
             if self.min_len <= length <= self.max_len:
-                heappush(heap, (length, arrival, item))
+                length.item = item
+                heappush(heap, length)
                 if len(heap) == self.buffer_size:
                     yield heappop(heap)
         while heap:
             yield heappop(heap)
 
-    def _batches(self, items: Iterator[tuple[int, int, T]]) -> Iterator[DataChunk[T]]:
+    def _batches(self, items: Iterator[_Waiting]) -> Iterator[DataChunk[T]]:
         batch: list[T] = []
-        total = longest = 0
-        for length, _, item in items:
+        total = longest = 0.0
+        for length in items:
             total, longest = total + length, max(longest, length)
             if ((len(batch) + 1) * longest if self.include_padding else total) > self.max_token_count:
                 yield DataChunk(batch)
                 batch, total, longest = [], length, length
-            batch.append(item)
+            batch.append(length.item)
         if batch:
             yield DataChunk(batch)
 

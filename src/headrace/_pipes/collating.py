@@ -78,6 +78,9 @@ def numpy_collate(batch: Sequence[Any], allocate: Allocate | None = None) -> Any
     if isinstance(first, (str, bytes)):
         return batch
     if isinstance(first, (numpy.ndarray, numpy.generic, int, float)):
+        for sample in batch:  # NumPy would turn them all into strings or objects
+            if sample is None or isinstance(sample, (str, bytes)):
+                raise ArgumentTypeError(f"collate found {sample!r:.40} in a field of numbers.")
         try:
             return _stack_arrays(batch, allocate) if isinstance(first, numpy.ndarray) else numpy.array(batch)
         except ValueError as error:

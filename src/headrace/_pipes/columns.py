@@ -76,9 +76,11 @@ def with_result(item: Any, result: Any, input_col: Any, output_col: Any) -> Any:
         edited[first] = result
         if isinstance(edited, list):
             others = sorted({column % len(edited) for column in others} - {first % len(edited)})
+        elif others:
+            others = list(set(others) - {first})
         for column in reversed(others):
             del edited[column]
-    elif output_col == -1 and isinstance(edited, list):
+    elif output_col == -1 and not isinstance(edited, dict):
         edited.append(result)
     else:
         edited[output_col] = result

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace._core.base import functional_datapipe
@@ -14,7 +14,7 @@ from headrace._core.graph import function_name
 from headrace._core.lengths import source_length
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
-from headrace._pipes.batching import Batcher
+from headrace._pipes.batching import Batcher, check_sizes
 from headrace._pipes.columns import (
     Columns,
     check_arity,
@@ -33,12 +33,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def _check_positive(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and count <= 0:
-            raise ArgumentError(f"{name} must be larger than 0, not {count}.")
-
-
 @functional_datapipe("map_batches")
 class BatchMapper(IterDataPipe[T]):
     """Calls ``fn`` on lists of ``batch_size`` items, and yields the elements of each result.
@@ -55,9 +49,10 @@ class BatchMapper(IterDataPipe[T]):
         input_col: Columns = None,
     ) -> None:
         check_callable(fn, "fn")
+        check_sizes(batch_size=batch_size)
         self.datapipe = datapipe
         self.fn = fn
-        self.batch_size = Batcher(datapipe, batch_size).batch_size
+        self.batch_size = batch_size
         self.input_col = input_col
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
@@ -97,7 +92,7 @@ class ThreadPoolMapper(IterDataPipe[T]):
         **threadpool_kwargs: Any,
     ) -> None:
         check_arity(fn, input_col)
-        _check_positive(scheduled_tasks=scheduled_tasks, max_workers=max_workers)
+        check_sizes(scheduled_tasks=scheduled_tasks, max_workers=max_workers)
         self.source_datapipe = source_datapipe
         self.fn = fn
         self.input_col = input_col
@@ -109,13 +104,14 @@ class ThreadPoolMapper(IterDataPipe[T]):
     def _run(self, cursor: Cursor) -> Iterator[T]:
         mark = cursor.saved
         cursor.save = lambda: mark
-        for future, mark in self._in_order(cursor):  # noqa: B007
-            try:
-                yield future.result()
-            except Exception as error:
-                cursor.failed(error)
+        with closing(self._in_order(cursor)) as futures:  # or a traceback would keep the pool at work
+            for future, mark in futures:  # noqa: B007
+                try:
+                    yield future.result()
+                except Exception as error:
+                    cursor.failed(error)
 
-    def _in_order(self, cursor: Cursor) -> Iterator[tuple[Future[T], Mark]]:
+    def _in_order(self, cursor: Cursor) -> Generator[tuple[Future[T], Mark], None, None]:
         from concurrent.futures import ThreadPoolExecutor
 
         fn = replacing_columns(self.fn, self.input_col, self.output_col)
@@ -133,8 +129,9 @@ class ThreadPoolMapper(IterDataPipe[T]):
                 raise
             while pending:
                 yield pending.popleft()
-        finally:
-            pool.shutdown(wait=not pending, cancel_futures=True)
+            pool.shutdown()
+        finally:  # the garbage collector may run this, so it must not wait
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _settings(self) -> dict[str, Any]:
         return self._named("fn", "input_col", "output_col")
@@ -167,32 +164,24 @@ class BatchAsyncMapper(IterDataPipe[Any]):
     ) -> None:
         from inspect import iscoroutinefunction
 
-        self.batch_size = Batcher(source_datapipe, batch_size).batch_size
         if not (iscoroutinefunction(async_fn) or iscoroutinefunction(type(async_fn).__call__)):
             raise ArgumentError(f"Expected a coroutine function, but {function_name(async_fn)} is not async.")
-        _check_positive(max_concurrency=max_concurrency)
+        check_sizes(batch_size=batch_size, max_concurrency=max_concurrency)
         self.source_datapipe = source_datapipe
         self.async_fn = async_fn
+        self.batch_size = batch_size
         self.input_col = input_col
         self.output_col = single_column(input_col, output_col)
         self.max_concurrency = max_concurrency
         self.flatten_batches = flatten  # .flatten is a functional form
 
     def _run(self, cursor: Cursor) -> Iterator[Any]:
-        import asyncio
-        from concurrent.futures import ThreadPoolExecutor
+        from headrace._core.event_loop import event_loop
 
-        # The loop has a thread of its own, because the caller's may already run one, as in a notebook.
-        runner, each = asyncio.Runner(), expand_each if self.flatten_batches else map_each
-        with ThreadPoolExecutor(1) as thread:
-            try:
-                batches = Batcher(self.source_datapipe, self.batch_size)
-                yield from each(
-                    cursor, batches, lambda batch: thread.submit(runner.run, self._all(batch)).result()
-                )
-            finally:
-                with suppress(RuntimeError):  # the interpreter is exiting
-                    thread.submit(runner.close)
+        each = expand_each if self.flatten_batches else map_each
+        with event_loop() as run:
+            batches = Batcher(self.source_datapipe, self.batch_size)
+            yield from each(cursor, batches, lambda batch: run(self._all(batch)))
 
     async def _all(self, batch: list[Any]) -> list[Any]:
         import asyncio
@@ -201,14 +190,14 @@ class BatchAsyncMapper(IterDataPipe[Any]):
 
         async def one(item: Any) -> Any:
             async with slots:
-                result = await fn(item)
-            return (
-                result
-                if self.input_col is None
-                else with_result(item, result, self.input_col, self.output_col)
-            )
+                return await fn(item)
 
-        return await asyncio.gather(*map(one, batch))
+        results = await asyncio.gather(*map(one, batch))
+        if self.input_col is None:
+            return results
+        return [
+            with_result(*pair, self.input_col, self.output_col) for pair in zip(batch, results, strict=True)
+        ]
 
     def _settings(self) -> dict[str, Any]:
         return self._named("async_fn", "batch_size", "input_col", "output_col", "flatten_batches")

@@ -14,6 +14,7 @@ from headrace._core.map_pipe import MapDataPipe, is_map_pipe
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._io.wrapper import janitor
 from headrace._pipes.anchoring import from_last_empty
+from headrace._pipes.batching import check_sizes
 from headrace._pipes.columns import check_callable
 from headrace._pipes.mapping import map_each
 
@@ -69,8 +70,7 @@ class IterKeyZipper(_Join):
             raise ArgumentTypeError(
                 f"ref_datapipe must be an IterDataPipe, not a {type(ref_datapipe).__name__}."
             )
-        if buffer_size is not None and buffer_size <= 0:
-            raise ArgumentError(f"buffer_size must be None or larger than 0, not {buffer_size}.")
+        check_sizes(buffer_size=buffer_size)
         self.source_datapipe = source_datapipe
         self.ref_datapipe = ref_datapipe
         super().__init__(key_fn, merge_fn, keep_key)
@@ -83,21 +83,23 @@ class IterKeyZipper(_Join):
             items, references = inputs
             waiting: OrderedDict[Any, Any] = OrderedDict()
             evicted = False
-            for item in items:
-                try:
-                    key = self.key_fn(item)
-                    while key not in waiting:
-                        evicted |= self._read_reference(references, waiting, key, quiet=evicted)
-                except Exception as error:  # never skipped: the reference pipe may be used up
-                    cursor.annotate(error)
-                    raise
-                try:
-                    yield self._merged(key, item, waiting.pop(key))
-                except Exception as error:
-                    cursor.failed(error)
-                if not waiting:
-                    empty()
-            janitor(list(waiting.values()))
+            try:
+                for item in items:
+                    try:
+                        key = self.key_fn(item)
+                        while key not in waiting:
+                            evicted |= self._read_reference(references, waiting, key, quiet=evicted)
+                    except Exception as error:  # never skipped: the reference pipe may be used up
+                        cursor.annotate(error)
+                        raise
+                    try:
+                        yield self._merged(key, item, waiting.pop(key))
+                    except Exception as error:
+                        cursor.failed(error)
+                    if not waiting:
+                        empty()
+            finally:
+                janitor(list(waiting.values()))
 
         return from_last_empty(cursor, [self.source_datapipe, self.ref_datapipe], pairs)
 

@@ -8,11 +8,11 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from headrace._core.base import functional_datapipe
-from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, SizeError, warn
+from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, warn
 from headrace._core.graph import Node
 from headrace._core.lengths import length_of, source_length
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
-from headrace._pipes.batching import DataChunk
+from headrace._pipes.batching import DataChunk, check_sizes
 from headrace._pipes.columns import check_callable
 from headrace._pipes.splitting import kept_columns
 
@@ -124,8 +124,7 @@ class Batcher(MapDataPipe[DataChunk[T]]):
         drop_last: bool = False,
         wrapper_class: Callable[[list[Any]], Any] = DataChunk,
     ) -> None:
-        if batch_size <= 0:
-            raise SizeError(f"batch_size must be larger than 0, not {batch_size}.")
+        check_sizes(batch_size=batch_size)
         self.datapipe = datapipe
         self.batch_size = batch_size
         self.drop_last = drop_last
@@ -231,7 +230,6 @@ class UnZipper(MapDataPipe[Any]):
         sequence_length: int,
         columns_to_skip: Sequence[int] | None = None,
     ) -> Any:
-        if sequence_length < 1:
-            raise ArgumentError(f"sequence_length must be larger than 0, not {sequence_length}.")
+        check_sizes(sequence_length=sequence_length)
         columns = kept_columns(sequence_length, columns_to_skip)
         return [Mapper(source_datapipe, itemgetter(column)) for column in columns]

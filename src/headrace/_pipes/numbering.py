@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from typing import Any, TypeVar
 
 from headrace._core.base import functional_datapipe
@@ -44,7 +45,7 @@ class Enumerator(IterDataPipe[tuple[int, T]]):
 
 @functional_datapipe("add_index")
 class IndexAdder(IterDataPipe[dict[Any, Any]]):
-    """Stores each dict's position in it, under ``index_name``.
+    """Yields a copy of each dict with its position under ``index_name``.
 
     >>> list(IterableWrapper([{"x": "a"}]).add_index("id"))
     [{'x': 'a', 'id': 0}]
@@ -57,8 +58,9 @@ class IndexAdder(IterDataPipe[dict[Any, Any]]):
     def _run(self, cursor: Cursor) -> Iterator[dict[Any, Any]]:
         for index, row in enumerate(*cursor.through_counting(self.source_datapipe)):
             if isinstance(row, dict):
-                row[self.index_name] = index
-                yield row
+                numbered = copy(row)  # a repeat, a fork or a cache may give the same dict again
+                numbered[self.index_name] = index
+                yield numbered
             else:
                 cursor.failed(UnsupportedError(f"add_index takes a dict, not a {type(row).__name__}."))
 

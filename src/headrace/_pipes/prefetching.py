@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError, UsageError
+from headrace._core.errors import UsageError
 from headrace._core.extras import require
-from headrace._core.lengths import length_of
+from headrace._core.lengths import source_length
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
+from headrace._pipes.batching import check_sizes
 
 if TYPE_CHECKING:
     from headrace._core.read_ahead import ReadAhead
@@ -31,8 +32,7 @@ class Prefetcher(IterDataPipe[T]):
     _readers: tuple[tuple[object, ReadAhead[Any]], ...] = ()  # each with its run
 
     def __init__(self, source_datapipe: IterDataPipe[T], buffer_size: int = 10) -> None:
-        if buffer_size <= 0:
-            raise ArgumentError(f"buffer_size must be larger than 0, not {buffer_size}.")
+        check_sizes(buffer_size=buffer_size)
         self.source_datapipe = source_datapipe
         self.buffer_size = buffer_size
 
@@ -45,7 +45,8 @@ class Prefetcher(IterDataPipe[T]):
                     reader.stop()
         mark = cursor.saved
         cursor.save = lambda: mark
-        reader = ReadAhead(self._marked(cursor), self.buffer_size)
+        items = self._marked(cursor)
+        reader = ReadAhead(items, self.buffer_size)
         self._readers = (*self._readers, (cursor.run, reader))
         try:
             for item, mark in reader:  # noqa: B007
@@ -64,7 +65,7 @@ class Prefetcher(IterDataPipe[T]):
         return item
 
     def pause(self) -> None:
-        """Stop reading the source, until ``resume``."""
+        """Stop reading ahead until ``resume``. An item that is asked for meanwhile is still read."""
         for _, reader in self._readers:
             reader.pause()
 
@@ -78,7 +79,7 @@ class Prefetcher(IterDataPipe[T]):
             reader.stop()
 
     def __len__(self) -> int:
-        return length_of(self.source_datapipe, self)
+        return source_length(self.source_datapipe)
 
 
 def pin_memory_fn(data: Any, device: Any = None) -> Any:

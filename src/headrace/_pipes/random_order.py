@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
-from headrace._core.errors import CheckpointError, NoLengthError, SizeError
+from headrace._core.errors import CheckpointError, NoLengthError
 from headrace._core.lengths import source_length
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import drain_randomly, word_stream
-from headrace._pipes.batching import DataChunk
+from headrace._pipes.batching import DataChunk, check_sizes
 from headrace._pipes.columns import Columns, check_arity, on_columns
 from headrace._pipes.expanding import expand_each, open_result
 from headrace._pipes.mapping import elements_of
@@ -72,8 +72,7 @@ class ShuffledFlatMapper(RandomPipe[T]):
     ) -> None:
         if fn is not None:
             check_arity(fn, input_col)
-        if buffer_size <= 0:
-            raise SizeError(f"buffer_size must be larger than 0, not {buffer_size}.")
+        check_sizes(buffer_size=buffer_size)
         self.datapipe = datapipe
         self.fn = fn
         self.input_col = input_col
@@ -149,4 +148,7 @@ class ShuffledFlatMapper(RandomPipe[T]):
     def __len__(self) -> int:
         if self.fn is not None:
             raise NoLengthError(f"{type(self).__name__}'s length relies on the output of its function.")
+        source_length(
+            self.datapipe
+        )  # list() asks too, and counting would use up a source such as a generator
         return sum(map(len, map(on_columns(elements_of, self.input_col), self.datapipe)))

@@ -10,6 +10,7 @@ from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, NoLengthError, invalidated
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
+from headrace._core.seeds import draw_seed
 from headrace._pipes.joining import MissingKeyError
 
 T = TypeVar("T")
@@ -26,8 +27,11 @@ class Splitter(IterDataPipe[Any]):
         self.source_datapipe = source_datapipe
         self.keys = list(weights)
         self.quotas = _scaled(list(weights.values()), total_length)
-        self.seed = seed
+        self.set_split_seed(seed)
         self.total_length = total_length
+
+    def set_split_seed(self, seed: Any) -> None:
+        self.seed = draw_seed() if seed is None else seed  # Random(None) would make the splits overlap
 
     def _settings(self) -> dict[str, Any]:
         return self._named("quotas", "seed")
@@ -47,7 +51,7 @@ class Split(IterDataPipe[T]):
 
     def override_seed(self, seed: Any) -> Self:
         """Change the seed of this split and its siblings, from the next pass."""
-        self.main_datapipe.seed = seed
+        self.main_datapipe.set_split_seed(seed)
         return self
 
     def _run(self, cursor: Cursor) -> Iterator[T]:

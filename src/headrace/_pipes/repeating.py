@@ -11,10 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 from headrace._core.base import functional_datapipe
 from headrace._core.cursor import EVERY_EPOCH, Cursor
 from headrace._core.errors import ArgumentError, NoLengthError
+from headrace._core.graph import Graph
 from headrace._core.lengths import length_of, source_length
 from headrace._core.marks import counted
 from headrace._core.pipe import IterDataPipe
 from headrace._pipes.expanding import expand_each
+from headrace._pipes.sharding import ShardingFilter
+from headrace._pipes.shuffling import RandomPipe
+from headrace._pipes.uneven import SampleMultiplexer
 
 T = TypeVar("T")
 
@@ -85,7 +89,8 @@ class Repeater(IterDataPipe[T]):
 
 
 class _Remembered(NamedTuple):
-    run: object  # what else decided these items
+    seed: int | None  # the source's, if a loader made the pass
+    shards: list[dict[str, Any]]
     forgotten: int
     items: deque[Any]
 
@@ -113,19 +118,30 @@ class InMemoryCacheHolder(IterDataPipe[T]):
 
     def _items(self, cursor: Cursor) -> Iterator[T]:
         source = cursor.child(self.source_dp)
-        run = None
+        above = [entry.node for entry in Graph(self).scan().values()]
+        shards = [pipe._settings() for pipe in above if isinstance(pipe, ShardingFilter)]
+        seed = None
         if cursor.run.managed:  # each pass is the first again, so it is the same whether cached or not
-            source.epoch, source.passes, run = EVERY_EPOCH, (), cursor.run.seed
+            source.epoch, source.passes = EVERY_EPOCH, ()
+            seed = source.seed()
         remembered = self._remembered
-        if remembered is not None and run in (None, remembered.run):
-            if remembered.forgotten:
-                yield from islice(source.start(), remembered.forgotten)
+        if remembered is None or seed not in (None, remembered.seed) or shards != remembered.shards:
+            yield from self._remembering(source.start(), seed, shards)
+        elif not remembered.forgotten:
             yield from remembered.items
-            return
+        elif seed is None and any(isinstance(pipe, (RandomPipe, SampleMultiplexer)) for pipe in above):
+            yield from source.start()  # in a new order, its first items are not the forgotten ones
+        else:
+            yield from islice(source.start(), remembered.forgotten)
+            yield from remembered.items
+
+    def _remembering(
+        self, source: Iterator[T], seed: int | None, shards: list[dict[str, Any]]
+    ) -> Iterator[T]:
         items: deque[Any] = deque()
         sizes: deque[int] = deque()
         forgotten = held = 0
-        for item in source.start():
+        for item in source:
             items.append(item)
             if self.size is not None:
                 sizes.append(_bytes_in(item, set()))
@@ -134,7 +150,7 @@ class InMemoryCacheHolder(IterDataPipe[T]):
                     items.popleft()
                     forgotten, held = forgotten + 1, held - sizes.popleft()
             yield item
-        self._remembered = _Remembered(run, forgotten, items)
+        self._remembered = _Remembered(seed, shards, forgotten, items)
 
     def __len__(self) -> int:
         try:

@@ -6,7 +6,7 @@ from bisect import bisect
 from collections import deque
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, repeat, zip_longest
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
@@ -15,9 +15,6 @@ from headrace._core.lengths import length_of
 from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive, word_stream
 from headrace._pipes.combining import check_pipes
-
-if TYPE_CHECKING:
-    from random import Random
 
 T = TypeVar("T")
 _END: Any = object()
@@ -82,11 +79,11 @@ class SampleMultiplexer(IterDataPipe[T]):
     ['a', 'b', 'c']
     """
 
-    _random: Random | None = None  # runs on across plain passes
-
     def __init__(
         self, pipes_to_weights_dict: Mapping[IterDataPipe[T], float], seed: int | None = None
     ) -> None:
+        from random import Random
+
         if not pipes_to_weights_dict:
             raise ArgumentError("Empty dictionary passed to SampleMultiplexer.")
         for weight in pipes_to_weights_dict.values():
@@ -95,6 +92,7 @@ class SampleMultiplexer(IterDataPipe[T]):
         self.datapipes = tuple(pipes_to_weights_dict)
         self.weights = [float(weight) for weight in pipes_to_weights_dict.values()]
         self.seed = seed
+        self._random = Random(seed)  # now, so that the workers' copies agree even without a seed
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         draws, alive, marks = cursor.saved_or((0, list(range(len(self.datapipes))), None))
@@ -115,10 +113,6 @@ class SampleMultiplexer(IterDataPipe[T]):
     def _fractions(self, cursor: Cursor, start: int) -> Iterator[float]:
         if cursor.run.managed:
             return (word / (1 << 32) for word in word_stream(derive(cursor.seed(), self.seed), start))
-        if self._random is None:
-            from random import Random
-
-            self._random = Random(self.seed)
         return (draw() for draw in repeat(self._random.random))
 
     def _settings(self) -> dict[str, Any]:

@@ -37,7 +37,8 @@ class Shuffle(Adapter):
         shuffles = [pipe for pipe in pipes if hasattr(pipe, "set_shuffle") and hasattr(pipe, "set_seed")]
         if self.enable and not shuffles:
             warn("Shuffling was asked for, but the pipe has no shuffle, so one is added at its end.")
-            return datapipe.shuffle()
+            shuffled: DataPipe = datapipe.shuffle()
+            return shuffled
         for pipe in shuffles:
             pipe.set_shuffle(self.enable)
         return datapipe

@@ -46,7 +46,7 @@ class SeedGenerator:
         if worker_id < 0:
             raise ArgumentError(f"Expected a worker_id of 0 or more, but got {worker_id}.")
         spawned = self if inplace else copy(self)
-        spawned._own = derive(*self._own, "worker", index(worker_id)), 0
+        spawned._own = derive(self._own[0], "worker", index(worker_id)), 0
         return spawned
 
 
