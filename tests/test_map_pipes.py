@@ -1,0 +1,145 @@
+import warnings
+
+import pytest
+from support.pipes import failing_after, one_warning, resumed, unsized
+
+from headrace.datapipes import DataChunk, functional_datapipe
+from headrace.datapipes.iter import IterableWrapper, IterDataPipe, MapToIterConverter
+from headrace.datapipes.map import Concater, IterToMapConverter, MapDataPipe, Mapper, SequenceWrapper, Zipper
+
+LETTERS, NUMBERS = SequenceWrapper("abc"), SequenceWrapper(range(5))
+
+
+class Unsized(MapDataPipe[int]):
+    def __getitem__(self, index):
+        return range(3)[index]
+
+
+@pytest.mark.parametrize(
+    ("pipe", "expected"),
+    [
+        (Mapper(LETTERS), list("abc")),
+        (LETTERS.map(str.upper).in_memory_cache(), list("ABC")),
+        (NUMBERS.batch(2), [[0, 1], [2, 3], [4]]),
+        (NUMBERS.batch(2, drop_last=True), [[0, 1], [2, 3]]),
+        (LETTERS.concat(SequenceWrapper([]), NUMBERS), [*"abc", *range(5)]),
+        (NUMBERS.zip(LETTERS), [(0, "a"), (1, "b"), (2, "c")]),
+        (NUMBERS.zip(LETTERS, NUMBERS).unzip(3, columns_to_skip=[0])[0], list("abc")),
+    ],
+)
+def test_items_lengths_and_ends(pipe, expected):
+    assert (list(pipe), len(pipe), pipe[-1]) == (expected, len(expected), expected[-1])
+    assert resumed(pipe.to_iter_datapipe()) == expected
+    for index in (len(expected), -len(expected) - 1):
+        with pytest.raises(IndexError):
+            pipe[index]
+
+
+def test_a_users_map_pipe_is_read_until_index_error():
+    assert list(Unsized().batch(2)) == [[0, 1], [2]]
+    assert type(Unsized().batch(2)[0]) is DataChunk
+
+
+def test_map_pipes_have_their_own_functional_names(monkeypatch):
+    monkeypatch.setattr(MapDataPipe, "functions", dict(MapDataPipe.functions))
+    functional_datapipe("header")(Mapper)
+    try:
+        assert type(LETTERS.header()) is Mapper is not IterDataPipe.functions["header"]
+        with pytest.raises(Exception, match="already taken"):
+            functional_datapipe("header")(Mapper)
+    finally:
+        del MapDataPipe.header
+
+
+def test_a_sequence_is_copied_once():
+    data = {"a": [1]}
+    copied, shared = SequenceWrapper(data), SequenceWrapper(data, deepcopy=False)
+    data["a"].append(2)
+    assert (copied["a"], shared["a"]) == ([1], [1, 2])
+    assert copied["a"] is copied["a"]
+    with one_warning("deep-copy"):
+        SequenceWrapper([(n for n in "a")])
+
+
+def test_map_calls_at_each_access_and_the_cache_once():
+    calls = []
+    pipe = LETTERS.map(lambda letter: calls.append(letter) or [letter])
+    cached = pipe.in_memory_cache()
+    assert pipe[0] is not pipe[0]
+    assert cached[1] is cached[1]
+    assert calls == ["a", "a", "b"]
+
+
+def test_an_index_error_from_a_function_does_not_cut_a_batch_or_a_pass_short():
+    pipe = NUMBERS.map(lambda n: "abc"[n])
+    for read in (lambda: pipe.batch(2)[1], lambda: list(pipe.to_iter_datapipe())):
+        with pytest.raises(IndexError, match="string index"):
+            read()
+
+
+@pytest.mark.parametrize(
+    ("build", "error"),
+    [
+        (Concater, ValueError),
+        (Zipper, ValueError),
+        (lambda: LETTERS.concat(IterableWrapper("a")), TypeError),
+        (lambda: LETTERS.zip(["a"]), TypeError),
+        (lambda: LETTERS.concat(Unsized()), TypeError),
+        (lambda: LETTERS.zip(Unsized()), TypeError),
+        (lambda: LETTERS.map(3), TypeError),
+        (lambda: LETTERS.batch(0), AssertionError),
+        (lambda: LETTERS.unzip(0), ValueError),
+        (lambda: LETTERS.unzip(1, [0]), RuntimeError),
+        (lambda: MapToIterConverter(IterableWrapper("a")), TypeError),
+        (lambda: IterToMapConverter(LETTERS), TypeError),
+    ],
+)
+def test_bad_arguments(build, error):
+    with pytest.raises(error):
+        build()
+
+
+@pytest.mark.parametrize("indices", [["b", "a", "b"], []])
+def test_only_the_given_indices_are_read(indices):
+    table = SequenceWrapper({"a": "A", "b": "B", "c": "C"})
+    expected = [index.upper() for index in indices]
+    pipe, shuffled = table.to_iter_datapipe(indices), table.shuffle(indices=indices)
+    assert (resumed(pipe), len(pipe)) == (expected, len(indices))
+    assert (sorted(resumed(shuffled)), len(shuffled)) == (sorted(expected), len(indices))
+
+
+def test_to_map_loads_everything_at_the_first_lookup():
+    read = []
+    table = IterableWrapper("ab").to_map_datapipe(lambda key: read.append(key) or (key, key.upper()))
+    assert (len(table), read) == (2, [])
+    assert (table["a"], table["b"], read) == ("A", "B", ["a", "b"])
+    with pytest.raises(IndexError):
+        table["c"]
+
+
+def test_the_length_of_an_unsized_source_warns_and_loads():
+    table = unsized([(0, "a")]).to_map_datapipe()
+    with one_warning("prior DataPipe"):
+        assert len(table) == len(table) == 1
+
+
+def test_the_last_of_a_repeated_key_wins_and_the_warning_is_always_the_same():
+    table = IterableWrapper([(0, "a"), (0, "b"), (1, "c"), (1, "d")]).to_map_datapipe()
+    with one_warning("duplicate key"):
+        warnings.simplefilter("default")  # shows each text once
+        assert (list(table), len(table)) == (["b", "d"], 2)
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "message"),
+    [
+        (IterableWrapper([(0, 0), 1]), TypeError, "Cannot convert"),
+        (IterableWrapper([(0, 0), (1, 2, 3)]), ValueError, "has length"),
+        (failing_after([(0, 0)]), ZeroDivisionError, "zero"),
+    ],
+)
+def test_a_failed_load_fails_every_time(source, error, message):
+    table = source.to_map_datapipe()
+    for _ in range(2):
+        with pytest.raises(error, match=message):
+            table[0]
