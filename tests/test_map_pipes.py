@@ -3,6 +3,7 @@ import warnings
 import pytest
 from support.pipes import failing_after, one_warning, resumed, unsized
 
+import headrace as hr
 from headrace.datapipes import DataChunk, functional_datapipe
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe, MapToIterConverter
 from headrace.datapipes.map import Concater, IterToMapConverter, MapDataPipe, Mapper, SequenceWrapper, Zipper
@@ -143,3 +144,11 @@ def test_a_failed_load_fails_every_time(source, error, message):
     for _ in range(2):
         with pytest.raises(error, match=message):
             table[0]
+
+
+def test_a_map_made_from_a_shuffle_is_the_same_after_a_resume_and_in_every_lane():
+    def build():
+        return IterableWrapper(range(12)).shuffle().enumerate().to_map_datapipe().to_iter_datapipe()
+
+    order = check_resume(build)
+    assert order != sorted(order) == sorted(hr.Loader(build(), lanes=3, seed=0)) == list(range(12))

@@ -43,6 +43,9 @@ class Run:
         self.lane = 0
         self.sharded: Container[int] = ()  # the ids of the pipes below a sharding point
         self._seed = seed
+        if seed is not None:
+            for entry in graph.scan().values():
+                entry.node._managed_by(seed)
 
     @property
     def seed(self) -> int:

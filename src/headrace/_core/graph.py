@@ -26,6 +26,9 @@ class Node:
     def _start(self, cursor: Cursor) -> Iterator[Any]:
         raise NotImplementedError
 
+    def _managed_by(self, seed: int) -> None:
+        """Learn the seed of a loader's run, for a pipe that reads its input with no cursor."""
+
     def _twin(self) -> Self:
         """Return a copy that reads the same inputs, and can run beside this one."""
         return copy(self)

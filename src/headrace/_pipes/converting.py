@@ -7,9 +7,9 @@ from contextvars import Context
 from itertools import islice
 from typing import Any, TypeVar
 
-from headrace._core.cursor import Cursor
+from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import ArgumentError, ArgumentTypeError, warn
-from headrace._core.graph import Node
+from headrace._core.graph import Graph, Node
 from headrace._core.lengths import source_length
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
 from headrace._core.marks import counted
@@ -18,6 +18,7 @@ from headrace._core.seeds import drain_randomly
 from headrace._pipes.columns import check_callable
 from headrace._pipes.map_style import OutOfRangeError
 from headrace._pipes.shuffling import RandomPipe
+from headrace._pipes.uneven import SampleMultiplexer
 
 T = TypeVar("T")
 
@@ -102,6 +103,8 @@ class IterToMapConverter(MapDataPipe[Any]):
     2
     """
 
+    _seed: int | None = None
+
     def __init__(self, datapipe: IterDataPipe[Any], key_value_fn: Callable[[Any], Any] | None = None) -> None:
         if not is_pipe(datapipe):
             raise ArgumentTypeError(
@@ -113,10 +116,23 @@ class IterToMapConverter(MapDataPipe[Any]):
         self.key_value_fn = key_value_fn
         self._map: dict[Any, Any] | None = None
 
+    def _managed_by(self, seed: int) -> None:
+        """A random source must give the same map in every lane, and again after a resume."""
+        above = (entry.node for entry in Graph(self.datapipe).scan().values())
+        if seed != self._seed and any(
+            hasattr(p, "set_seed") or isinstance(p, SampleMultiplexer) for p in above
+        ):
+            self._seed, self._map = seed, None
+
+    def _own_pass(self) -> Iterator[Any]:
+        if self._seed is None:
+            return iter(self.datapipe)
+        return Cursor(self.datapipe, Run(Graph(self.datapipe), self._seed)).start()
+
     def _loaded(self) -> dict[Any, Any]:
         if self._map is None:
             loaded = {}
-            for item in Context().run(iter, self.datapipe):  # its own pass, whichever pipe is asking
+            for item in Context().run(self._own_pass):  # whichever pipe is asking
                 key, value = _as_pair(item if self.key_value_fn is None else self.key_value_fn(item))
                 if key in loaded:
                     warn(
