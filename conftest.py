@@ -33,7 +33,7 @@ def isolated(request, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def example_names(doctest_namespace):
-    pipes = {name: value for name, value in vars(hr.datapipes.iter).items() if name[0].isupper()}
+    pipes = {name: getattr(hr.datapipes.iter, name) for name in hr.datapipes.iter.__all__}
     doctest_namespace.update(pipes, hr=hr, io=io, Path=Path)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -22,16 +23,25 @@ words.no_such_step()
 """
 
 
-def classes(source):
-    return [ast.dump(node) for node in ast.parse(source).body if isinstance(node, ast.ClassDef)]
+def declarations(source):
+    """Return what a stub says, whatever its layout."""
+    nodes = ast.parse(source).body
+    imports = {
+        (node.module, alias.name)
+        for node in nodes
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    return imports, [ast.dump(node) for node in nodes if isinstance(node, ast.ClassDef)]
 
 
-def test_the_stub_is_in_step_with_the_classes():
+def test_the_stubs_are_in_step_with_the_classes():
     # In a process of its own, because tests and examples register forms too.
-    program = "import write_forms; print(write_forms.stub())"
-    fresh = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT / "tools", text=True)
-    stored = (Path(hr.__file__).parent / "_core" / "forms.pyi").read_text()
-    assert classes(stored) == classes(fresh), "run: python tools/write_forms.py"
+    program = "import json, write_forms; print(json.dumps(write_forms.stubs()))"
+    fresh = json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT / "tools"))
+    assert len(fresh) == 5
+    for path, text in fresh.items():
+        assert declarations(Path(path).read_text()) == declarations(text), "run: python tools/write_forms.py"
 
 
 def test_a_form_has_its_classs_signature_and_docstring():

@@ -7,6 +7,7 @@ import headrace as hr
 from headrace.datapipes import DataChunk, functional_datapipe
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe, MapToIterConverter
 from headrace.datapipes.map import Concater, IterToMapConverter, MapDataPipe, Mapper, SequenceWrapper, Zipper
+from headrace.testing import check_resume
 
 LETTERS, NUMBERS = SequenceWrapper("abc"), SequenceWrapper(range(5))
 

@@ -72,7 +72,7 @@ def test_the_name_is_there_with_its_signature(module, kind, name, rest, form, me
     if form:
         base, step = form.split(".")
         base = getattr(iterable_pipes, base, map_pipes.MapDataPipe)
-        assert base.functions[step] is value
+        assert getattr(base, step).__wrapped__ is base.functions[step] is value
         assert step in dir(base)
     for is_class_method, method, written in re.findall(r"(@?)(\w+)(\(.*?\))(?:; |$)", methods):
         if (name, method) == ("MapDataPipe", "register_datapipe_as_function"):
@@ -84,7 +84,7 @@ def test_the_name_is_there_with_its_signature(module, kind, name, rest, form, me
 def test_every_pipe_has_a_docstring_with_an_example(module):
     pipes = [
         value
-        for value in vars(module).values()
+        for value in (getattr(module, name) for name in module.__all__)
         if isinstance(value, type) and issubclass(value, (*BASES.values(),))
     ]
     assert len(pipes) >= 10

@@ -14,7 +14,6 @@ def test_the_public_modules_and_top_level_names():
         "HeadraceError",
         "IterDataPipe",
         "Loader",
-        "datapipes",
         "download",
         "files",
     ]

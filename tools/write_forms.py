@@ -1,7 +1,7 @@
-"""Write ``_core/forms.pyi``, which shows type checkers and editors the functional forms.
+"""Write the stubs that show type checkers and editors the functional forms and the lazily loaded names.
 
 Run ``python tools/write_forms.py`` after adding a pipe or changing its arguments. A test checks that
-the file is up to date.
+the files are up to date.
 """
 
 import ast
@@ -15,7 +15,7 @@ import headrace
 from headrace.datapipes.iter import IterDataPipe
 from headrace.datapipes.map import MapDataPipe
 
-STUB = Path(headrace.__file__).parent / "_core" / "forms.pyi"
+PACKAGE = Path(headrace.__file__).parent
 HEADER = """
 # The functional forms, for type checkers and editors. Written by tools/write_forms.py.
 
@@ -100,13 +100,14 @@ def literal(value):
     return value if isinstance(value, (ast.Constant, ast.UnaryOp)) else ast.Constant(...)
 
 
-def stub():
+def forms():
     known = {"Generic": "typing", "TypeVar": "typing", "overload": "typing"}
     known |= {"IterDataPipe": IterDataPipe.__module__, "MapDataPipe": MapDataPipe.__module__}
     lines = []
     for owner, family in (("Forms", IterDataPipe), ("MapForms", MapDataPipe)):
         lines.append(f"class {owner}(Generic[T_co]):")
-        for name, cls in sorted(family.functions.items()):
+        for name in sorted(family.functions):
+            cls = getattr(family, name).__wrapped__
             lines += [f"    {line}" for line in method(owner, name, cls, known)]
     lines.append("    def __iter__(self) -> Iterator[T_co]: ...  # Python's fallback, through __getitem__")
     body = "\n".join(lines)
@@ -118,7 +119,29 @@ def stub():
     return HEADER.format(imports="\n".join(imports)) + body
 
 
+def exports(module):
+    lines = [
+        f"# The names that {Path(module.__file__).name} loads lazily. Written by tools/write_forms.py.",
+        "",
+    ]
+    if module is headrace:
+        lines.append("from headrace import datapipes as datapipes")
+    lines += [
+        f"from headrace.{home} import {', '.join(names.split())}" for home, names in module._HOMES.items()
+    ]
+    return "\n".join([*lines, f"__all__ = {module.__all__}"])
+
+
+def stubs():
+    """Return each stub's text by its path."""
+    modules = headrace, headrace.datapipes.iter, headrace.datapipes.map, headrace.datapipes.utils
+    return {str(PACKAGE / "_core" / "forms.pyi"): forms()} | {
+        f"{each.__file__}i": exports(each) for each in modules
+    }
+
+
 if __name__ == "__main__":
-    STUB.write_text(stub())
-    for command in (["format"], ["check", "--fix"], ["format"]):
-        subprocess.run([sys.executable, "-m", "ruff", *command, "-q", STUB], check=True)
+    for path, text in stubs().items():
+        Path(path).write_text(text)
+        for command in (["format"], ["check", "--fix"], ["format"]):
+            subprocess.run([sys.executable, "-m", "ruff", *command, "-q", path], check=True)

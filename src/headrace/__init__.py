@@ -1,12 +1,15 @@
 """Training data from where it is published to batches in a training loop."""
 
-from headrace import _torch, datapipes
-from headrace._core.errors import CheckpointError, HeadraceError
-from headrace._core.pipe import IterDataPipe
-from headrace._loader.loader import Loader
-from headrace._pipes.downloading import download
-from headrace._pipes.files import files
+from headrace import _torch, datapipes  # noqa: F401
+from headrace._core.lazy import lazy_exports
 
-__all__ = ["CheckpointError", "HeadraceError", "IterDataPipe", "Loader", "datapipes", "download", "files"]
+_HOMES = {
+    "_core.errors": "CheckpointError HeadraceError",
+    "_core.pipe": "IterDataPipe",
+    "_loader.loader": "Loader",
+    "_pipes.downloading": "download",
+    "_pipes.files": "files",
+}
+__all__, __getattr__, __dir__ = lazy_exports(globals(), _HOMES)
 
 _torch.connect_on_import()

@@ -94,7 +94,8 @@ def vocabulary(package):
         files = (path for path in Path("in").rglob("*") if path.is_file())
         return {str(path): hashlib.new(kind, path.read_bytes()).hexdigest() for path in files}
 
-    names = dict(vars(import_module(f"{package}.datapipes.iter")))
+    pipes = import_module(f"{package}.datapipes.iter")
+    names = {name: getattr(pipes, name) for name in dir(pipes)}
     names.update(
         __builtins__=builtins,
         SequenceWrapper=import_module(f"{package}.datapipes.map").SequenceWrapper,

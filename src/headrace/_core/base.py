@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar, Self, TypeVar
 
 from headrace._core import pickling
 from headrace._core.errors import ArgumentError, ArgumentTypeError, user_frame
 from headrace._core.graph import Node
+from headrace._core.lazy import LazyForm
 
 PipeClass = TypeVar("PipeClass", bound=type)
 _replaceable: set[str] = set()
@@ -50,18 +51,29 @@ class Pipe(Node):
         family = cls._family()
         if hasattr(family, function_name) and not hasattr(getattr(family, function_name), "_form"):
             raise ArgumentError(f"The name {function_name!r} is already taken by {family.__name__} itself.")
+        _replaceable.discard(f"{family.__name__}.{function_name}")
+        family._install_form(function_name, function)
 
+    @classmethod
+    def _register_built_in(cls, name: str, place: str, *, replaceable: bool) -> None:
+        form = cls.functions[name] = LazyForm(place, partial(cls._install_form, name))
+        setattr(cls, name, form)
+        if replaceable:
+            _replaceable.add(f"{cls.__name__}.{name}")
+
+    @classmethod
+    def _install_form(cls, function_name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def form(pipe: Pipe, /, *args: Any, **kwargs: Any) -> Any:
-            if form.__qualname__ in _replaceable and function_name in family._foreign_functions:
-                return family._foreign_functions[function_name](pipe, *args, **kwargs)
+            if form.__qualname__ in _replaceable and function_name in cls._foreign_functions:
+                return cls._foreign_functions[function_name](pipe, *args, **kwargs)
             return function(pipe, *args, **kwargs)
 
-        form.__name__, form.__qualname__ = function_name, f"{family.__name__}.{function_name}"
+        form.__name__, form.__qualname__ = function_name, f"{cls.__name__}.{function_name}"
         form.__doc__ = function.__doc__
         vars(form).update(__wrapped__=function, _form=True)  # __wrapped__ gives it the class's signature
-        family.functions[function_name] = function
-        _replaceable.discard(f"{family.__name__}.{function_name}")
-        setattr(family, function_name, form)
+        cls.functions[function_name] = function
+        setattr(cls, function_name, form)
+        return form
 
     @classmethod
     def register_datapipe_as_function(
@@ -103,17 +115,6 @@ class functional_datapipe:
             )
         families[0].register_datapipe_as_function(self.name, cls)
         return cls
-
-
-def new_form(name: str) -> Callable[[PipeClass], PipeClass]:
-    """Register a name that TorchData 0.9 lacked. An old program may have its own use for it, and wins."""
-
-    def register(cls: Any) -> Any:
-        cls.register_datapipe_as_function(name, cls)
-        _replaceable.add(f"{cls._family().__name__}.{name}")
-        return cls
-
-    return register
 
 
 def _noting_the_caller(init: Callable[..., None]) -> Any:

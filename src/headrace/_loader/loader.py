@@ -13,7 +13,7 @@ from headrace._core.graph import Graph
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import draw_seed
-from headrace._loader import checkpoint, planning
+from headrace._loader import checkpoint
 from headrace._loader.checkpoint import Checkpoint
 from headrace._loader.hosting import InThisThread, LocalWorkers, Workers, check_replicable
 from headrace._loader.lane import Feed
@@ -136,11 +136,12 @@ class Loader(Generic[T_co]):
 
     def _order(self) -> Order:
         start = self._start
-        if start.sharding is None:
-            if start.lanes > 1:
-                check_replicable(self._graph)
-                check_can_be_lanes(self._graph, start.world_size)
-            start = self._start = start._replace(sharding=planning.plan(self._graph, start.lanes))
+        if start.sharding is None and start.lanes > 1:
+            from headrace._loader.planning import plan  # it loads every family of pipes
+
+            check_replicable(self._graph)
+            check_can_be_lanes(self._graph, start.world_size)
+            start = self._start = start._replace(sharding=plan(self._graph, start.lanes))
         return Order(start.seed, start.epoch, start.lanes, start.sharding or [], start.rank)
 
     def _in_step(self, group: Group) -> Feed:

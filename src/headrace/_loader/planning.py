@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
 from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Graph, Node
-from headrace._core.pipe import is_pipe
 from headrace._core.rewiring import clone
+from headrace._loader.points import OUTPUT, Plan, is_users, sharding_points
 from headrace._loader.roles import FILE_FINDERS, NEIGHBOURS_FROM, RECORD_READERS, REGROUPING, UNIONS
 from headrace._pipes.combining import Multiplexer, Zipper
 from headrace._pipes.distributed import ShardingRoundRobinDispatcher
@@ -26,25 +26,9 @@ from headrace._pipes.shuffling import Shuffler
 from headrace._pipes.uneven import ZipperLongest
 from headrace._pipes.wrapping import IterableWrapper
 
-# A new sharding filter goes between a consumer and its input, given by their places in the graph.
-Plan: TypeAlias = list[tuple[int, int]]
-OUTPUT = -1
-
-
-def is_users(node: Any) -> bool:
-    return is_pipe(node) and node._user_iter is not None
-
-
-def sharding_points(graph: Graph) -> tuple[list[Any], set[int]]:
-    """Return the first sharding filter on each path, and the ids of those and of all pipes below them."""
-    entries = graph.scan()
-    filters = [key for key, entry in entries.items() if hasattr(entry.node, "apply_sharding")]
-    strictly_below = graph.below(filters)
-    return [entries[key].node for key in filters if key not in strictly_below], strictly_below | {*filters}
-
 
 def plan(graph: Graph, lanes: int) -> Plan:
-    return _Planner(graph, lanes).place(None, graph.root) if lanes > 1 else []
+    return _Planner(graph, lanes).place(None, graph.root)
 
 
 class _Planner:

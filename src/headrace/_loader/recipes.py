@@ -13,7 +13,7 @@ from headrace._core.graph import Graph, Node
 from headrace._core.lengths import length_of
 from headrace._core.rewiring import clone, rewire
 from headrace._core.seeds import derive
-from headrace._loader.planning import OUTPUT, Plan, is_users, sharding_points
+from headrace._loader.points import OUTPUT, Plan, is_users, sharding_points
 from headrace._loader.slots import Slot
 from headrace._pipes.limiting import LengthSetter
 from headrace._pipes.sharding import ShardingFilter

@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from headrace._core.base import functional_datapipe, new_form
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError, ReadError, warn
 from headrace._core.lengths import given_length
@@ -56,7 +55,6 @@ class MemberReader(IterDataPipe[tuple[str, Stream]]):
         return path, source_in(path, data)
 
 
-@new_form("load_from_archive")
 class ArchiveReader(MemberReader):
     """Yields the files in each tar, zip or rar, compressed or not. The content decides which it is.
 
@@ -99,7 +97,6 @@ class _OneKindLoader(MemberReader):
         return given_length(self.length, self)
 
 
-@functional_datapipe("load_from_tar")
 class TarArchiveLoader(_OneKindLoader):
     """Yields the files in each tar. Compression is found from the content, whatever ``mode`` says.
 
@@ -120,7 +117,6 @@ class TarArchiveLoader(_OneKindLoader):
         self.mode = mode
 
 
-@functional_datapipe("load_from_zip")
 class ZipArchiveLoader(_OneKindLoader):
     """Yields the files in each zip. One that can be read only forwards is copied first.
 
@@ -134,7 +130,6 @@ class ZipArchiveLoader(_OneKindLoader):
     _kind = "zip"
 
 
-@functional_datapipe("load_from_rar")
 class RarArchiveLoader(_OneKindLoader):
     """Yields the files in each rar. Needs rarfile and, for compressed members, unrar, unar or bsdtar.
 
@@ -160,7 +155,6 @@ class RarArchiveLoader(_OneKindLoader):
         return path, source
 
 
-@new_form("read_from_tar")
 class TarArchiveReader(TarArchiveLoader):
     """The older name of ``TarArchiveLoader``.
 
@@ -169,7 +163,6 @@ class TarArchiveReader(TarArchiveLoader):
     """
 
 
-@new_form("read_from_zip")
 class ZipArchiveReader(ZipArchiveLoader):
     """The older name of ``ZipArchiveLoader``.
 

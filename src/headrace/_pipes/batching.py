@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, HeadraceError, SizeError
 from headrace._core.lengths import length_of
@@ -47,7 +46,6 @@ def check_sizes(**sizes: int | None) -> None:
             raise SizeError(f"{name} must be larger than 0, not {size}.")
 
 
-@functional_datapipe("batch")
 class Batcher(IterDataPipe[DataChunk[T]]):
     """Groups items into lists of ``batch_size``. The last may be short, unless ``drop_last``.
 
@@ -83,7 +81,6 @@ class Batcher(IterDataPipe[DataChunk[T]]):
         return whole + (rest > 0 and not self.drop_last)
 
 
-@functional_datapipe("unbatch")
 class UnBatcher(IterDataPipe[Any]):
     """Opens ``unbatch_level`` levels of lists, never tuples. -1 opens them all.
 

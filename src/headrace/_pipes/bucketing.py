@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError
 from headrace._core.pipe import IterDataPipe
@@ -20,7 +19,6 @@ from headrace._pipes.shuffling import Shuffler
 T = TypeVar("T")
 
 
-@functional_datapipe("bucketbatch")
 class BucketBatcher(IterDataPipe[Any]):
     """Shuffles pools of ``bucket_num`` buckets of ``batch_num`` batches, sorts each bucket, and batches.
 
@@ -63,7 +61,6 @@ class _Waiting(float):
     item: Any
 
 
-@functional_datapipe("max_token_bucketize")
 class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
     """Fills batches up to ``max_token_count``, always with the shortest of ``buffer_size`` waiting items.
 

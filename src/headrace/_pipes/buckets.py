@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import SizeError
 from headrace._core.lengths import given_length, source_length
@@ -19,7 +18,6 @@ def _objects(sizes: Callable[[str], Iterable[tuple[str, int]]]) -> Callable[[str
     return lambda prefix: {url: size for url, size in sizes(prefix) if size or not url.endswith("/")}
 
 
-@functional_datapipe("list_files_by_s3")
 class S3FileLister(IterDataPipe[str]):
     """Yields, sorted, the URL of every object whose URL begins with each ``s3://bucket/prefix``.
 
@@ -56,7 +54,6 @@ class S3FileLister(IterDataPipe[str]):
         return given_length(self.length, self)
 
 
-@functional_datapipe("load_files_by_s3")
 class S3FileLoader(IterDataPipe[tuple[str, Any]]):
     """Yields ``(url, stream)`` for each ``s3://bucket/key``. A stream seeks, and fetches as it is read.
 
@@ -104,7 +101,6 @@ class _OnAIStore(IterDataPipe[Any]):
         self._store = AIStore(url)
 
 
-@functional_datapipe("list_files_by_ais")
 class AISFileLister(_OnAIStore):
     """Yields, sorted, every object under each ``provider://bucket/prefix`` of the cluster at ``url``.
 
@@ -121,7 +117,6 @@ class AISFileLister(_OnAIStore):
         return given_length(self.length, self)
 
 
-@functional_datapipe("load_files_by_ais")
 class AISFileLoader(_OnAIStore):
     """Yields ``(name, stream)`` for each ``provider://bucket/key`` of the AIStore cluster at ``url``.
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.base import new_form
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError
 from headrace._core.graph import function_name
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from headrace._store.folders import Draft
 
 
-@new_form("cached_map")
 class CachedMapper(CachedStep):
     """Yields the path of the file that ``fn(source, target)`` writes for each file, calling it only once.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe, new_form
 from headrace._core.cursor import Cursor
 from headrace._core.errors import SizeError
 from headrace._core.marks import Mark
@@ -14,7 +13,6 @@ from headrace._io.stream import Stream, source_of
 from headrace._pipes.reading import Reading, named_data, named_stream, read_each
 
 
-@functional_datapipe("read_from_stream")
 class StreamReader(IterDataPipe[tuple[str, Any]]):
     """Yields ``(name, content)`` for each stream, or pieces of ``chunk`` bytes, and closes it.
 
@@ -57,7 +55,6 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
         return {"chunk": self.chunk}
 
 
-@new_form("read_chunks")
 class ChunkReader(IterDataPipe[tuple[str, bytes]]):
     """Yields ``(name, chunk)`` for each file. An empty file gives one ``b""``, so it is not lost.
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, UsageError
 from headrace._core.extras import is_installed, require
@@ -98,7 +97,6 @@ def numpy_collate(batch: Sequence[Any], allocate: Allocate | None = None) -> Any
     return type(first)(*columns) if hasattr(first, "_fields") else columns
 
 
-@functional_datapipe("collate")
 class Collator(Mapper[Any]):
     """Applies ``collate_fn``, or else ``conversion``, to each batch.
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError
 from headrace._core.lengths import length_of
@@ -26,7 +25,6 @@ def check_pipes(datapipes: tuple[object, ...], step: object) -> None:
             )
 
 
-@functional_datapipe("concat")
 class Concater(IterDataPipe[T]):
     """Yields all of each pipe in turn. ``a + b`` is ``a.concat(b)``.
 
@@ -61,7 +59,6 @@ class Concater(IterDataPipe[T]):
         return sum(length_of(pipe, self) for pipe in self.datapipes)
 
 
-@functional_datapipe("zip")
 class Zipper(IterDataPipe[tuple[Any, ...]]):
     """Yields a tuple of one item from each pipe, until the shortest ends.
 
@@ -106,7 +103,6 @@ def _noting(ended: list[int], place: int) -> Iterator[Any]:
     yield from ()
 
 
-@functional_datapipe("mux")
 class Multiplexer(IterDataPipe[T]):
     """Yields one item from each pipe in turn, in complete rounds only.
 

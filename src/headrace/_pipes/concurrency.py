@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, NoLengthError
 from headrace._core.graph import function_name
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@functional_datapipe("map_batches")
 class BatchMapper(IterDataPipe[T]):
     """Calls ``fn`` on lists of ``batch_size`` items, and yields the elements of each result.
 
@@ -73,7 +71,6 @@ class BatchMapper(IterDataPipe[T]):
         raise NoLengthError(f"{type(self).__name__}'s length relies on the output of its function.")
 
 
-@functional_datapipe("threadpool_map")
 class ThreadPoolMapper(IterDataPipe[T]):
     """Like ``map``, on a pool of threads, up to ``scheduled_tasks`` items ahead.
 
@@ -140,7 +137,6 @@ class ThreadPoolMapper(IterDataPipe[T]):
         return source_length(self.source_datapipe)
 
 
-@functional_datapipe("async_map_batches")
 class BatchAsyncMapper(IterDataPipe[Any]):
     """Awaits ``async_fn`` for each item, a batch at a time and ``max_concurrency`` at once.
 

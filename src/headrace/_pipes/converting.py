@@ -175,9 +175,3 @@ def _as_pair(item: Any) -> Any:
             f"An item has length {len(item)}, but a key and a value are 2. Pass key_value_fn."
         )
     return item
-
-
-# Each is a method of the other kind of pipe.
-MapDataPipe.register_datapipe_as_function("to_iter_datapipe", MapToIterConverter)
-MapDataPipe.register_datapipe_as_function("shuffle", Shuffler)
-IterDataPipe.register_datapipe_as_function("to_map_datapipe", IterToMapConverter)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, warn
 from headrace._core.marks import Mark
@@ -109,7 +108,6 @@ class _CSVReader(IterDataPipe[Any]):
         }
 
 
-@functional_datapipe("parse_csv")
 class CSVParser(_CSVReader):
     """Yields the rows of each file as ``csv.reader`` would, which takes the other keywords.
 
@@ -145,7 +143,6 @@ class CSVParser(_CSVReader):
         return {**super()._settings(), "as_tuple": self.as_tuple}
 
 
-@functional_datapipe("parse_csv_as_dict")
 class CSVDictParser(_CSVReader):
     """Yields the rows of each file as ``csv.DictReader`` would, which takes the other keywords.
 

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import HeadraceError
 from headrace._core.extras import is_installed, require
@@ -26,7 +25,6 @@ def extension(path: str) -> str:
     return os.path.splitext(path)[1][1:]
 
 
-@functional_datapipe("routed_decode")
 class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
     """Yields ``(path, decoded)``: the first ``handler(key_fn(path), data)`` that is not None, else the bytes.
 

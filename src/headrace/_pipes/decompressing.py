@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, ClassVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError
 from headrace._core.lengths import given_length
@@ -28,7 +27,6 @@ class CompressionType(Enum):
     LZ4 = "lz4"
 
 
-@functional_datapipe("decompress")
 class Decompressor(IterDataPipe[tuple[str, Any]]):
     """Yields ``(path, decompressed stream)`` for gzip, bz2, xz, zstd and lz4 files.
 
@@ -75,7 +73,6 @@ class Decompressor(IterDataPipe[tuple[str, Any]]):
         return {"file_type": self.file_type and self.file_type.value}
 
 
-@functional_datapipe("extract")
 class Extractor(Decompressor):
     """The older name of ``Decompressor``.
 
@@ -148,7 +145,6 @@ class _OneCodecLoader(IterDataPipe[tuple[str, Stream]]):
         return given_length(self.length, self)
 
 
-@functional_datapipe("load_from_xz")
 class XzFileLoader(_OneCodecLoader):
     """Yields ``(path without .xz, decompressed stream)``.
 
@@ -161,7 +157,6 @@ class XzFileLoader(_OneCodecLoader):
     _codec, _suffix = "lzma", ".xz"
 
 
-@functional_datapipe("load_from_bz2")
 class Bz2FileLoader(_OneCodecLoader):
     """Yields ``(path without .bz2, decompressed stream)``.
 

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, NoLengthError, UsageError
 from headrace._core.graph import Node
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from headrace._store.user_entry import Rules
 
 
-@functional_datapipe("on_disk_cache")
 class OnDiskCacheHolder(IterDataPipe[Any]):
     """Begins a cached section, which ``end_caching`` ends. An item's key is the path ``filepath_fn(item)``.
 
@@ -70,7 +68,6 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
         return Rules(self._home, digests, self.hash_type, self.extra_check_fn, timeout)
 
 
-@functional_datapipe("end_caching")
 class EndOnDiskCacheHolder(IterDataPipe[str]):
     """Ends a cached section: writes its ``(name, data)`` items, and yields their paths, in the inputs' order.
 

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import UsageError
 from headrace._core.lengths import source_length
@@ -38,7 +37,6 @@ def _lazily(cursor: Cursor) -> Iterator[Any]:
     yield from cursor.start()
 
 
-@functional_datapipe("fullsync")
 class FullSync(IterDataPipe[T]):
     """Ends every rank's pass as soon as any rank runs out, so that none waits for ever in a collective.
 
@@ -128,7 +126,6 @@ class FullSync(IterDataPipe[T]):
         self._group = None
 
 
-@functional_datapipe("sharding_round_robin_dispatch")
 class ShardingRoundRobinDispatcher(IterDataPipe[T]):
     """Marks all above it as running once: ``DataLoader2`` deals its items to the workers in turn.
 

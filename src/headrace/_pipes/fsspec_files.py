@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
@@ -15,7 +14,6 @@ from headrace._pipes.saving import save_each, write_mode
 from headrace._pipes.stores import list_each, open_each, read_mode, roots_pipe
 
 
-@functional_datapipe("list_files_by_fsspec")
 class FSSpecFileLister(IterDataPipe[str]):
     """Yields, sorted, the files and folders directly in each root. A root that is a file is yielded itself.
 
@@ -42,7 +40,6 @@ class FSSpecFileLister(IterDataPipe[str]):
         return list_each(cursor, self.datapipe, self._store.sizes, self.masks)
 
 
-@functional_datapipe("open_files_by_fsspec")
 class FSSpecFileOpener(IterDataPipe[tuple[str, Any]]):
     """Yields ``(url, stream)`` for each URL. ``mode`` is "r" for text or "rb" for bytes.
 
@@ -87,7 +84,6 @@ class FSSpecFileOpener(IterDataPipe[tuple[str, Any]]):
         return source_length(self.source_datapipe)
 
 
-@functional_datapipe("save_by_fsspec")
 class FSSpecSaver(IterDataPipe[str]):
     """Like ``Saver``, to any URL that fsspec can write. The keywords are those of ``FSSpecFileOpener``.
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import SizeError, UsageError
 from headrace._core.lengths import source_length
@@ -20,7 +19,6 @@ from headrace._pipes.mapping import map_each
 T = TypeVar("T")
 
 
-@functional_datapipe("groupby")
 class Grouper(IterDataPipe[Any]):
     """Collects items by key, and yields each group, or ``(key, group)`` with ``keep_key``.
 
@@ -106,7 +104,6 @@ def join_with_newline(lines: list[str]) -> str:
     return "\n".join(lines)
 
 
-@functional_datapipe("lines_to_paragraphs")
 class ParagraphAggregator(IterDataPipe[tuple[str, Any]]):
     """Joins runs of ``(name, line)`` into ``(name, paragraph)``, splitting at empty lines and new names.
 
@@ -151,7 +148,6 @@ class ParagraphAggregator(IterDataPipe[tuple[str, Any]]):
         return self._named("joiner")
 
 
-@functional_datapipe("rows2columnar")
 class Rows2Columnar(IterDataPipe[dict[Any, list[Any]]]):
     """Turns each batch of rows into a dict of columns. List rows are named by ``column_names``.
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, CheckpointError, ChecksumError
 from headrace._core.lengths import source_length
@@ -24,7 +23,6 @@ _CHUNKS = (bytes, str, bytearray, memoryview)
 _END: Any = object()
 
 
-@functional_datapipe("check_hash")
 class HashChecker(IterDataPipe[tuple[str, Any]]):
     """Checks each ``(name, data)`` against ``hash_dict[name]`` and passes it on.
 

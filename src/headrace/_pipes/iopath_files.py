@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
@@ -40,7 +39,6 @@ class _Managed(IterDataPipe[T]):
         self._paths.register(handler, allow_override)
 
 
-@functional_datapipe("list_files_by_iopath")
 class IoPathFileLister(_Managed[str]):
     """Yields, sorted, the files and folders directly in each root. A root that is a file is yielded itself.
 
@@ -77,7 +75,6 @@ class IoPathFileLister(_Managed[str]):
         }
 
 
-@functional_datapipe("open_files_by_iopath")
 class IoPathFileOpener(_Managed[tuple[str, Any]]):
     """Yields ``(path, stream)`` for each path. ``mode`` is "r" for text or "rb" for bytes.
 
@@ -102,7 +99,6 @@ class IoPathFileOpener(_Managed[tuple[str, Any]]):
         return source_length(self.source_datapipe)
 
 
-@functional_datapipe("save_by_iopath")
 class IoPathSaver(_Managed[str]):
     """Like ``Saver``, but a file that exists is left as it is, so that workers may race to write it.
 

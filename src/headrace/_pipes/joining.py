@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, warn
 from headrace._core.lengths import source_length
@@ -46,7 +45,6 @@ class _Join(IterDataPipe[Any]):
         return self._named("key_fn", "merge_fn")
 
 
-@functional_datapipe("zip_with_iter")
 class IterKeyZipper(_Join):
     """Pairs each item with the item of ``ref_datapipe`` that has its key, buffering those passed over.
 
@@ -130,7 +128,6 @@ class IterKeyZipper(_Join):
         return source_length(self.source_datapipe)
 
 
-@functional_datapipe("zip_with_map")
 class MapKeyZipper(_Join):
     """Pairs each item with what ``map_datapipe`` holds for its key.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe, new_form
 from headrace._core.cursor import Cursor
 from headrace._core.lengths import source_length
 from headrace._core.marks import Mark
@@ -15,7 +14,6 @@ from headrace._pipes.lines import check_text_arguments, labelled_data, text_read
 from headrace._pipes.reading import Reading, read_each
 
 
-@functional_datapipe("parse_json_files")
 class JsonParser(IterDataPipe[tuple[str, Any]]):
     """Yields ``(name, value)`` for each whole file, and closes it. Keywords go to ``json.loads``.
 
@@ -43,7 +41,6 @@ class JsonParser(IterDataPipe[tuple[str, Any]]):
         return source_length(self.source_datapipe)
 
 
-@new_form("parse_jsonl")
 class JsonLinesParser(IterDataPipe[Any]):
     """Yields the value on each line of each file, or ``(name, value)``. Blank lines are skipped.
 

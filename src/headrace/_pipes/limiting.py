@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import NoLengthError, SizeError, warn
 from headrace._core.lengths import source_length
@@ -15,7 +14,6 @@ from headrace._core.pipe import IterDataPipe
 T = TypeVar("T")
 
 
-@functional_datapipe("header")
 class Header(IterDataPipe[T]):
     """Yields the first ``limit`` items, or all if it is None, and reads no further.
 
@@ -48,7 +46,6 @@ class Header(IterDataPipe[T]):
         return length if self.limit is None else max(0, min(length, self.limit))
 
 
-@functional_datapipe("set_length")
 class LengthSetter(IterDataPipe[T]):
     """Reports ``length`` to ``len()``. It never truncates.
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, warn
 from headrace._core.marks import Mark
@@ -56,7 +55,6 @@ def text_reading(
     return Reading(str(label), blocks(), stamp, lambda at, records, index: f"{label}, line {numbers[index]}")
 
 
-@functional_datapipe("readlines")
 class LineReader(IterDataPipe[Any]):
     """Yields ``(name, line)`` for each line of each file, or the bare lines, and closes the file.
 

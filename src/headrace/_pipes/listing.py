@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NoReturn
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.lengths import given_length
 from headrace._core.marks import Mark
@@ -31,7 +30,6 @@ def size_of(path: str) -> int | None:
         return None
 
 
-@functional_datapipe("list_files")
 class FileLister(IterDataPipe[str]):
     """Yields the files in each root: a folder's files sorted, then its sorted subfolders if ``recursive``.
 

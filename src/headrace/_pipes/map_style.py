@@ -7,7 +7,6 @@ from copy import deepcopy as deep_copy
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, warn
 from headrace._core.graph import Node
 from headrace._core.lengths import length_of, source_length
@@ -61,7 +60,6 @@ class SequenceWrapper(MapDataPipe[T]):
         return source_length(self.sequence)
 
 
-@functional_datapipe("map")
 class Mapper(MapDataPipe[T]):
     """Applies ``fn`` at each access.
 
@@ -84,7 +82,6 @@ class Mapper(MapDataPipe[T]):
         return source_length(self.datapipe)
 
 
-@functional_datapipe("in_memory_cache")
 class InMemoryCacheHolder(MapDataPipe[T]):
     """Remembers each item once it has been asked for.
 
@@ -109,7 +106,6 @@ class InMemoryCacheHolder(MapDataPipe[T]):
         return source_length(self.source_dp)
 
 
-@functional_datapipe("batch")
 class Batcher(MapDataPipe[DataChunk[T]]):
     """Index i is the i-th batch.
 
@@ -176,7 +172,6 @@ class _Combination(MapDataPipe[T]):
         self.datapipes: tuple[Any, ...] = datapipes
 
 
-@functional_datapipe("concat")
 class Concater(_Combination[T]):
     """One pipe after another.
 
@@ -197,7 +192,6 @@ class Concater(_Combination[T]):
         return sum(map(len, self.datapipes))
 
 
-@functional_datapipe("zip")
 class Zipper(_Combination[tuple[Any, ...]]):
     """Index i is the tuple of each pipe's item i.
 
@@ -215,7 +209,6 @@ class Zipper(_Combination[tuple[Any, ...]]):
         return min(map(len, self.datapipes))
 
 
-@functional_datapipe("unzip")
 class UnZipper(MapDataPipe[Any]):
     """Returns a pipe for each column, leaving out ``columns_to_skip``.
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, NoLengthError
 from headrace._core.graph import function_name
@@ -29,7 +28,6 @@ def map_each(cursor: Cursor, source: Iterable[Any], fn: Callable[[Any], T]) -> I
             cursor.failed(error)
 
 
-@functional_datapipe("map")
 class Mapper(IterDataPipe[T]):
     """Applies ``fn`` to each item, or to the columns that ``input_col`` picks.
 
@@ -65,7 +63,6 @@ class Mapper(IterDataPipe[T]):
         return source_length(self.datapipe)
 
 
-@functional_datapipe("filter")
 class Filter(IterDataPipe[T]):
     """Keeps the items for which ``filter_fn`` returns True, and closes the streams in the others.
 
@@ -108,7 +105,6 @@ class Filter(IterDataPipe[T]):
         return {"filter_fn": self.filter_fn, "input_col": self.input_col}
 
 
-@functional_datapipe("flatmap")
 class FlatMapper(IterDataPipe[T]):
     """Yields the elements of what ``fn`` returns for each item; with no ``fn``, those of the item.
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import HeadraceError, SizeError
 from headrace._core.lengths import length_of, source_length
@@ -20,7 +19,6 @@ class UnsupportedError(HeadraceError, NotImplementedError):
     """The step does not handle this kind of item or argument."""
 
 
-@functional_datapipe("enumerate")
 class Enumerator(IterDataPipe[tuple[int, T]]):
     """Yields ``(index, item)``.
 
@@ -43,7 +41,6 @@ class Enumerator(IterDataPipe[tuple[int, T]]):
         return source_length(self.source_datapipe)
 
 
-@functional_datapipe("add_index")
 class IndexAdder(IterDataPipe[dict[Any, Any]]):
     """Yields a copy of each dict with its position under ``index_name``.
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError
 from headrace._core.lengths import given_length
@@ -15,7 +14,6 @@ from headrace._io.local import open_local
 from headrace._io.stream import Stream
 
 
-@functional_datapipe("open_files")
 class FileOpener(IterDataPipe[tuple[str, Any]]):
     """Yields ``(path, stream)`` for each path. ``mode`` is "r", "t" or "rt" for text, "b" or "rb" for bytes.
 

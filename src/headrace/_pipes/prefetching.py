@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import UsageError
 from headrace._core.extras import require
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@functional_datapipe("prefetch")
 class Prefetcher(IterDataPipe[T]):
     """Reads up to ``buffer_size`` items ahead on a thread. Errors arrive in their place in the order.
 
@@ -100,7 +98,6 @@ def pin_memory_fn(data: Any, device: Any = None) -> Any:
         return pinned
 
 
-@functional_datapipe("pin_memory")
 class PinMemory(Prefetcher[T]):
     """Moves items into page-locked memory, two ahead, for faster copies to a GPU. It needs CUDA.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import CheckpointError, NoLengthError
 from headrace._core.lengths import source_length
@@ -21,7 +20,6 @@ from headrace._pipes.shuffling import RandomPipe
 T = TypeVar("T")
 
 
-@functional_datapipe("in_batch_shuffle")
 class InBatchShuffler(RandomPipe[DataChunk[T]]):
     """Shuffles the items within each batch.
 
@@ -55,7 +53,6 @@ class _Open(NamedTuple):
     position: Callable[[], Mark]
 
 
-@functional_datapipe("shuffled_flatmap")
 class ShuffledFlatMapper(RandomPipe[T]):
     """Like ``flatmap``, but holds ``buffer_size`` results open and takes each element from a random one.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, NoLengthError, invalidated
 from headrace._core.lengths import source_length
@@ -94,7 +93,6 @@ class Split(IterDataPipe[T]):
         return int(splitter.quotas[splitter.keys.index(self.target)])
 
 
-@functional_datapipe("random_split")
 class RandomSplitter(IterDataPipe[Any]):
     """Returns a pipe for each key of ``weights``, or only ``target``'s. Together they have every item once.
 

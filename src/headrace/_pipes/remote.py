@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, HeadraceError, warn
 from headrace._core.lengths import source_length
@@ -63,7 +62,6 @@ class _UrlReader(IterDataPipe[tuple[str, Stream]]):
         return source_length(self.source_datapipe)
 
 
-@functional_datapipe("read_from_http")
 class HttpReader(_UrlReader):
     """Yields ``(url, stream)`` for each URL. A transfer that breaks goes on where it stopped.
 
@@ -88,7 +86,6 @@ class HttpReader(_UrlReader):
         return False
 
 
-@functional_datapipe("read_from_gdrive")
 class GDriveReader(_UrlReader):
     """Yields ``(file name, stream)`` for each Google Drive link, and confirms the virus scan warning.
 
@@ -102,7 +99,6 @@ class GDriveReader(_UrlReader):
         return True
 
 
-@functional_datapipe("read_from_remote")
 class OnlineReader(_UrlReader):
     """``GDriveReader`` for links to Google Drive, and ``HttpReader`` for all others.
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from itertools import chain, islice, repeat
 from typing import Any, NamedTuple, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import EVERY_EPOCH, Cursor
 from headrace._core.errors import ArgumentError, NoLengthError
 from headrace._core.graph import Graph
@@ -23,7 +22,6 @@ from headrace._pipes.uneven import SampleMultiplexer
 T = TypeVar("T")
 
 
-@functional_datapipe("cycle")
 class Cycler(IterDataPipe[T]):
     """Makes ``count`` fresh passes over its source, or endless ones. An empty pass ends an endless cycle.
 
@@ -62,7 +60,6 @@ class Cycler(IterDataPipe[T]):
         return self.count * source_length(self.source_datapipe)
 
 
-@functional_datapipe("repeat")
 class Repeater(IterDataPipe[T]):
     """Yields each item ``times`` times in a row.
 
@@ -95,7 +92,6 @@ class _Remembered(NamedTuple):
     items: deque[Any]
 
 
-@functional_datapipe("in_memory_cache")
 class InMemoryCacheHolder(IterDataPipe[T]):
     """Remembers the first complete pass, and replays the same objects.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import warn
 from headrace._core.lengths import source_length
@@ -54,7 +53,6 @@ def _keeping(item: Any, indices: list[Any], listed: bool) -> Any:
     return tuple(values) if isinstance(item, tuple) else values
 
 
-@functional_datapipe("drop")
 class Dropper(_Reshaper):
     """Removes one index or key, or a list of them, from each item.
 
@@ -73,7 +71,6 @@ class Dropper(_Reshaper):
         return self._named("indices")
 
 
-@functional_datapipe("slice")
 class Slicer(_Reshaper):
     """Keeps ``item[index:stop:step]``, or with a list those positions or keys, in the item's own order.
 
@@ -106,7 +103,6 @@ class Slicer(_Reshaper):
         return self._named("index", "stop", "step")
 
 
-@functional_datapipe("flatten")
 class Flattener(_Reshaper):
     """Splices in one level of nested lists and tuples (in a dict, dicts), at ``indices`` or everywhere.
 

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError
 from headrace._core.graph import Graph, Node
@@ -142,7 +141,6 @@ def _cuts_files(source: Iterable[Any]) -> bool:
     return any(isinstance(n, ChunkReader) or (isinstance(n, StreamReader) and n.chunk) for n in nodes)
 
 
-@functional_datapipe("save_to_disk")
 class Saver(IterDataPipe[str]):
     """Writes each ``(name, data)`` to ``filepath_fn(name)``, or to ``name``, and yields the path.
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError
 from headrace._core.pipe import IterDataPipe
 from headrace._pipes.expanding import expand_each
 
 
-@functional_datapipe("shard_expand")
 class ShardExpander(IterDataPipe[str]):
     """Expands each ``{low..high}``, both included. Bounds of one width keep their zero padding.
 

@@ -7,7 +7,6 @@ from enum import IntEnum
 from itertools import islice
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, UsageError
 from headrace._core.lengths import length_of
@@ -24,7 +23,6 @@ class SHARDING_PRIORITIES(IntEnum):
     MULTIPROCESSING = 3
 
 
-@functional_datapipe("sharding_filter")
 class ShardingFilter(IterDataPipe[T]):
     """Keeps every n-th item, once ``apply_sharding`` has said which. Until then it keeps them all.
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from itertools import count, islice
 from typing import Any, Self, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import EVERY_EPOCH, Cursor
 from headrace._core.errors import SizeError
 from headrace._core.lengths import length_of
@@ -48,7 +47,6 @@ class RandomPipe(IterDataPipe[T]):
         return cursor.seed()
 
 
-@functional_datapipe("shuffle")
 class Shuffler(RandomPipe[T]):
     """Shuffles through a buffer: each new item displaces a random one, and the rest leave at the end.
 

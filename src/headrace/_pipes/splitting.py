@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, Literal
 
-from headrace._core.base import functional_datapipe
 from headrace._core.errors import ArgumentError, UsageError, warn
 from headrace._core.lengths import no_length, source_length
 from headrace._core.pipe import IterDataPipe
@@ -114,7 +113,6 @@ class RoundRobinDemux(Hub):
         return len(range(number, source_length(self.main_datapipe), self.num_instances))
 
 
-@functional_datapipe("fork")
 class Forker(IterDataPipe[Any]):
     """Every child sees every item, copied if ``copy`` is "shallow" or "deep".
 
@@ -136,7 +134,6 @@ class Forker(IterDataPipe[Any]):
         return datapipe if num_instances == 1 else Fork(datapipe, num_instances, buffer_size, copy).children()
 
 
-@functional_datapipe("unzip")
 class UnZipper(IterDataPipe[Any]):
     """Each child takes one column of the items, leaving out ``columns_to_skip``.
 
@@ -156,7 +153,6 @@ class UnZipper(IterDataPipe[Any]):
         return Unzip(source_datapipe, columns, buffer_size).children()
 
 
-@functional_datapipe("demux")
 class Demultiplexer(IterDataPipe[Any]):
     """``classifier_fn`` gives each item's child by number. With ``drop_none``, None drops the item.
 
@@ -177,7 +173,6 @@ class Demultiplexer(IterDataPipe[Any]):
         return Demux(datapipe, num_instances, classifier_fn, drop_none, buffer_size).children()
 
 
-@functional_datapipe("round_robin_demux")
 class RoundRobinDemultiplexer(IterDataPipe[Any]):
     """Deals the items to the children in turn. Each knows its length without reading anything.
 

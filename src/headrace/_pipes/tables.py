@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, ReadError, SizeError
 from headrace._core.extras import require
@@ -39,7 +38,6 @@ def _check_arguments(dtype: Any, device: str) -> None:
         raise ArgumentError(f"Tables are held in main memory, so device must be '' or 'cpu', not {device!r}.")
 
 
-@functional_datapipe("dataframe")
 class DataFrameMaker(IterDataPipe[Any]):
     """Yields a ``pyarrow.Table`` for every ``dataframe_size`` rows, which are dicts, tuples or single values.
 
@@ -106,7 +104,6 @@ def _table(rows: list[Any], schema: Any, columns: Sequence[str] | None) -> Any:
         raise ArgumentError(f"Cannot make a table of these rows: {error}. Check them, or dtype.") from error
 
 
-@functional_datapipe("load_parquet_as_df")
 class ParquetDataFrameLoader(IterDataPipe[Any]):
     """Yields a ``pyarrow.Table`` for each row group of each Parquet file.
 

@@ -7,7 +7,6 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, warn
 from headrace._core.extras import is_installed, require
@@ -28,7 +27,6 @@ def _library(module: str) -> Any:
     return require(module, extra="tfrecord", purpose="TFRecordLoader")
 
 
-@functional_datapipe("load_from_tfrecord")
 class TFRecordLoader(IterDataPipe[Example]):
     """Yields a dict for each ``Example`` or ``SequenceExample`` in each file. Checksums are verified.
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate, repeat, zip_longest
 from typing import Any, TypeVar
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError
 from headrace._core.lengths import length_of
@@ -20,7 +19,6 @@ T = TypeVar("T")
 _END: Any = object()
 
 
-@functional_datapipe("zip_longest")
 class ZipperLongest(IterDataPipe[tuple[Any, ...]]):
     """Like ``zip``, until the longest pipe ends, with ``fill_value`` for those that have.
 
@@ -43,7 +41,6 @@ class ZipperLongest(IterDataPipe[tuple[Any, ...]]):
         return max((length_of(pipe, self) for pipe in self.datapipes), default=0)
 
 
-@functional_datapipe("mux_longest")
 class MultiplexerLongest(IterDataPipe[T]):
     """Yields one item from each pipe in turn, passing over those that have ended.
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.base import new_form
 from headrace._core.cursor import Cursor
 from headrace._core.errors import NotFoundError
 from headrace._core.marks import Mark
@@ -26,7 +25,6 @@ _NAMES_SHOWN = 5
 _NAMES_COMPARED = 20_000
 
 
-@new_form("unpack")
 class Unpacker(CachedStep):
     """Extracts the members of each archive that match ``masks`` into the cache, and yields their paths.
 

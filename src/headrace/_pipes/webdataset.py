@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._core.base import functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, warn
 from headrace._core.marks import replay
@@ -15,7 +14,6 @@ from headrace._core.pipe import IterDataPipe
 _REMEMBERED = 20_000
 
 
-@functional_datapipe("webdataset")
 class WebDataset(IterDataPipe[dict[str, Any]]):
     """Merges consecutive ``(path, data)`` items whose paths agree up to the first dot of the file name.
 

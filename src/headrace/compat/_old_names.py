@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from io import IOBase
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from headrace import datapipes
@@ -56,14 +56,14 @@ _UNEXPORTED = {
 def look_up(module_name: str, public: ModuleType, name: str) -> Any:
     """Return what stands for ``name`` in an inner module of ``public``."""
     places = (
-        (vars(public), _IRREGULAR.get(name, name)),
-        (vars(datapipes.iter), name.removesuffix("IterDataPipe")),
-        (vars(datapipes.map), name.removesuffix("MapDataPipe")),
-        (vars(datapipes.utils), name),
-        (vars(datapipes), name),
-        (_UNEXPORTED, name),
+        (public, _IRREGULAR.get(name, name)),
+        (datapipes.iter, name.removesuffix("IterDataPipe")),
+        (datapipes.map, name.removesuffix("MapDataPipe")),
+        (datapipes.utils, name),
+        (datapipes, name),
+        (SimpleNamespace(**_UNEXPORTED), name),
     )
-    for names, key in () if name.startswith("__") else places:
-        if key in names:
-            return names[key]
+    for place, key in () if name.startswith("__") else places:
+        if key in dir(place):
+            return getattr(place, key)
     raise AttributeError(f"headrace, which stands in for {module_name}, has nothing named {name!r}.")

@@ -18,8 +18,8 @@ _VERSION = 1
 _PUBLIC_NAMES = {
     id(value): f"{module.__name__}:{name}"
     for module in (datapipes.map, datapipes.iter, datapipes)
-    for name, value in vars(module).items()
-    if isinstance(value, type) and value.__name__ == name and value.__module__.startswith("headrace.")
+    for name in module.__all__
+    if isinstance(value := getattr(module, name), type) and value.__name__ == name
 }
 
 

@@ -18,7 +18,7 @@ from headrace._core.rewiring import clone
 from headrace._core.seeds import derive
 from headrace._loader.host import Call, Failure, WorkerError
 from headrace._loader.hosting import is_replicable
-from headrace._loader.planning import sharding_points
+from headrace._loader.points import sharding_points
 from headrace._loader.pool import Policy, Pool
 from headrace._loader.processes import ProcessWorker
 from headrace._loader.recipes import seed_global_generators

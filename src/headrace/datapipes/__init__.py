@@ -2,6 +2,8 @@
 
 from headrace._core.base import functional_datapipe
 from headrace._pipes.batching import DataChunk
-from headrace.datapipes import iter, map, utils
+from headrace.datapipes import _forms, iter, map, utils
 
 __all__ = ["DataChunk", "functional_datapipe", "iter", "map", "utils"]
+
+_forms.register()

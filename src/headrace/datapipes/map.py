@@ -1,26 +1,11 @@
-"""Every map pipe, by its class name."""
+"""Every map pipe, by its class name. Each family is loaded on first use."""
 
-from headrace._core.map_pipe import MapDataPipe
-from headrace._pipes.converting import IterToMapConverter, Shuffler
-from headrace._pipes.map_style import (
-    Batcher,
-    Concater,
-    InMemoryCacheHolder,
-    Mapper,
-    SequenceWrapper,
-    UnZipper,
-    Zipper,
-)
+from headrace._core.lazy import lazy_exports
 
-__all__ = [
-    "Batcher",
-    "Concater",
-    "InMemoryCacheHolder",
-    "IterToMapConverter",
-    "MapDataPipe",
-    "Mapper",
-    "SequenceWrapper",
-    "Shuffler",
-    "UnZipper",
-    "Zipper",
-]
+# After changing this, run: python tools/write_forms.py
+_HOMES = {
+    "_core.map_pipe": "MapDataPipe",
+    "_pipes.converting": "IterToMapConverter Shuffler",
+    "_pipes.map_style": "Batcher Concater InMemoryCacheHolder Mapper SequenceWrapper UnZipper Zipper",
+}
+__all__, __getattr__, __dir__ = lazy_exports(globals(), _HOMES)

@@ -1,7 +1,10 @@
 """Helpers for those who write pipes."""
 
-from headrace._io.wrapper import StreamWrapper, janitor
-from headrace._pipes.drawing import to_graph
-from headrace._pipes.prefetching import pin_memory_fn
+from headrace._core.lazy import lazy_exports
 
-__all__ = ["StreamWrapper", "janitor", "pin_memory_fn", "to_graph"]
+_HOMES = {
+    "_io.wrapper": "StreamWrapper janitor",
+    "_pipes.drawing": "to_graph",
+    "_pipes.prefetching": "pin_memory_fn",
+}
+__all__, __getattr__, __dir__ = lazy_exports(globals(), _HOMES)
