@@ -61,7 +61,8 @@ def _add_inner_module(name: str, public: ModuleType) -> ModuleType:
         parent, _, child = name.rpartition(".")
         module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
         vars(module)["__getattr__"] = partial(look_up, name, public)
-        vars(_add_inner_module(parent, public)).setdefault(child, module)  # janitor stays a function
+        if child not in dir(outer := _add_inner_module(parent, public)):  # janitor stays a function
+            setattr(outer, child, module)
     return sys.modules[name]
 
 
