@@ -1,0 +1,103 @@
+"""Datasets by name."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace._core.errors import ArgumentError
+from headrace._pipes.reading import PathLike
+from headrace.datasets._declaration import torch_home
+
+if TYPE_CHECKING:
+    from headrace.datasets.vision._dataset import Dataset
+
+DatasetClass = TypeVar("DatasetClass", bound="type[Dataset]")
+InfoFunction = TypeVar("InfoFunction", bound=Callable[[], dict[str, Any]])
+
+_classes: dict[str, type[Dataset]] = {}
+_infos: dict[str, Callable[[], dict[str, Any]]] = {}
+_home: Path | None = None
+
+
+def home(root: PathLike | None = None) -> Path:
+    """Return the folder that holds a folder for each dataset. With ``root``, set it first."""
+    global _home
+    if root is not None:
+        _home = Path(root).expanduser()
+    chosen = os.environ.get("TORCHVISION_DATASETS_HOME")
+    return _home or Path(chosen or os.path.join(torch_home(), "datasets", "vision")).expanduser()
+
+
+def register_dataset(name: str) -> Callable[[DatasetClass], DatasetClass]:
+    """Class decorator: makes a ``Dataset`` known to ``load``, and names its default folder."""
+
+    def register(cls: DatasetClass) -> DatasetClass:
+        if cls._name in _infos:  # a subclass has its parent's, until it is given its own
+            _infos.setdefault(name.lower(), _infos[cls._name])
+        cls._name = name.lower()
+        _classes[cls._name] = cls
+        return cls
+
+    return register
+
+
+def register_info(name: str) -> Callable[[InfoFunction], InfoFunction]:
+    """Function decorator: ``info(name)`` is to be what the function returns."""
+
+    def register(function: InfoFunction) -> InfoFunction:
+        _infos[name.lower()] = function
+        return function
+
+    return register
+
+
+def built_in(name: str) -> Callable[[DatasetClass], DatasetClass]:
+    """Register a dataset whose info is in ``info.json``."""
+    register_info(name)(partial(_shipped_info, name))
+    return register_dataset(name)
+
+
+def _shipped_info(name: str) -> dict[str, Any]:
+    return dict(json.loads(files(__package__).joinpath("info.json").read_bytes())[name])
+
+
+def list_datasets() -> list[str]:
+    """Return the names that ``load`` takes, sorted.
+
+    >>> list_datasets()[:3]
+    ['caltech101', 'caltech256', 'cifar10']
+    """
+    return sorted(_classes)
+
+
+def info(name: str) -> dict[str, Any]:
+    """Return what is known of a dataset without its files, such as ``"categories"``.
+
+    >>> info("cifar10")["categories"][:3]
+    ['airplane', 'automobile', 'bird']
+    """
+    if name.lower() in _infos:
+        return _infos[name.lower()]()
+    _class_named(name)
+    return {"categories": []}
+
+
+def load(name: str, *, root: PathLike | None = None, **config: Any) -> Dataset:
+    """Build the dataset that has this name, in any case. ``root`` is ``home() / name`` by default.
+
+    >>> len(load("MNIST", split="test"))
+    10000
+    """
+    return _class_named(name)(home() / name.lower() if root is None else root, **config)
+
+
+def _class_named(name: str) -> type[Dataset]:
+    if name.lower() not in _classes:
+        raise ArgumentError(f"Unknown dataset {name!r}. The names are: {', '.join(list_datasets())}.")
+    return _classes[name.lower()]
