@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.archives import tar_of, zip_of
-from support.vision import LAYOUTS, gz, idx, plain
+from support.vision import LAYOUTS, plain
+from support.vision_pixels import gz, idx
 
 import headrace as hr
 from headrace.datasets import vision
@@ -116,7 +117,10 @@ def test_joins_lose_nothing_at_the_published_size(name, split, n, publish):
 @each_dataset
 def test_ranks_and_lanes_share_a_shuffled_epoch(name, publish):
     build, expected = publish(name)
-    shares = [read(hr.Loader(build().shuffle(), seed=1, lanes=4, rank=rank, world_size=2, uneven="keep")) for rank in (0, 1)]
+    shares = [
+        read(hr.Loader(build().shuffle(), seed=1, lanes=4, rank=rank, world_size=2, uneven="keep"))
+        for rank in (0, 1)
+    ]
     assert list(map(len, shares)) == [6, 6]
     assert unordered(shares[0] + shares[1]) == unordered(expected)
     loader = hr.Loader(build().shuffle(), seed=1)

@@ -80,7 +80,7 @@ class Caltech101(Tabled):
 
         labels, rows = labels_of(self.categories), []
         notes = resources[1].keyed(r"([^/]+)/annotation_(\d+)\.mat")
-        for key, image in resources[0].matching(r"([^/]+)/image_(\d+)\.jpg"):
+        for key, image in resources[0].keyed(r"([^/]+)/image_(\d+)\.jpg").items():
             category, _, number = key.partition("/")
             if category != "BACKGROUND_Google":
                 rows.append(
@@ -141,7 +141,7 @@ class GTSRB(BySplit):
             f"CSV row in {resources[-1].name}",
             ((f"{within}/{name}", sign) for within, table in tables for name, sign in table.parse(signs)),
         )
-        rows = [(image, *notes[key]) for key, image in resources[0].matching(rf"{folder}([^/]+\.ppm)")]
+        rows = [(image, *notes[key]) for key, image in resources[0].keyed(rf"{folder}([^/]+\.ppm)").items()]
         return Table(
             rows, lambda row: {**labelled_image(row[:2]), "bounding_boxes": np.array([row[2]], np.int64)}
         )

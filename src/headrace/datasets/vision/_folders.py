@@ -57,8 +57,8 @@ class Caltech256(Tabled):
         super().__init__(root, skip_integrity_check=skip_integrity_check)
 
     def _table(self, *resources: Files) -> Table:
-        images = resources[0].matching(r"(\d{3})\.[^/]+/[^/]+\.jpg")
-        return Table([(file, int(number) - 1) for number, file in images], labelled_image)
+        images = resources[0].keyed(r"(\d{3})\.[^/]+/([^/]+)\.jpg")
+        return Table([(file, int(key[:3]) - 1) for key, file in images.items()], labelled_image)
 
 
 @built_in("eurosat")
@@ -82,7 +82,7 @@ class EuroSAT(Tabled):
     )
 
     def _table(self, *resources: Files) -> Table:
-        return _by_folder(resources[0].matching(_IMAGE), self.categories)
+        return _by_folder(resources[0].keyed(_IMAGE).items(), self.categories)
 
 
 @built_in("country211")
@@ -108,7 +108,7 @@ class Country211(BySplit):
 
     def _table(self, *resources: Files) -> Table:
         folder = "valid" if self.split == "val" else self.split
-        return _by_folder(resources[0].matching(f"{folder}/{_IMAGE}"), self.categories)
+        return _by_folder(resources[0].keyed(f"{folder}/{_IMAGE}").items(), self.categories)
 
 
 @built_in("food101")

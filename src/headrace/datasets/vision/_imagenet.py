@@ -62,9 +62,9 @@ class ImageNet(BySplit):
             return {**labelled_image(row), "wnid": None if row[1] is None else wnids[row[1]]}
 
         if self.split == "train":
-            images = resources[0].with_members_of(r"n\d{8}\.tar").matching(r"(n\d{8})_\d+\.JPEG")
-            return Table([(image, labels[wnid]) for wnid, image in images], sample)
-        images = resources[0].matching(rf"ILSVRC2012_{self.split}_(\d{{8}})\.JPEG")
+            images = resources[0].with_members_of(r"n\d{8}\.tar").keyed(r"(n\d{8}_\d+)\.JPEG").items()
+            return Table([(image, labels[name[:9]]) for name, image in images], sample)
+        images = resources[0].keyed(rf"ILSVRC2012_{self.split}_(\d{{8}})\.JPEG").items()
         if self.split == "test":
             return Table([(image, None) for _, image in images], sample)
         truth = _ground_truth(resources[1])
