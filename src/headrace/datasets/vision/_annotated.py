@@ -51,6 +51,8 @@ class Caltech101(Tabled):
             ),
         },
         {"all": 8677},
+        citation="Fei-Fei, Fergus and Perona, 2004. Learning Generative Visual Models from Few Training "
+        "Examples: An Incremental Bayesian Approach Tested on 101 Object Categories.",
     )
     _dependencies = ("numpy", "scipy")
 
@@ -169,6 +171,7 @@ class OxfordIIITPet(BySplit):
             decompress=True,
         ),
         {"trainval": 3680, "test": 3669},
+        citation="Parkhi, Vedaldi, Zisserman and Jawahar, 2012. Cats and Dogs.",
     )
 
     def __init__(

@@ -69,6 +69,7 @@ class Coco(Tabled):
             "val2014": 40504,
             "val2014 instances": 40137,
         },
+        citation="Lin et al., 2014. Microsoft COCO: Common Objects in Context.",
     )
     _options = ("split", "year", "annotations")
 

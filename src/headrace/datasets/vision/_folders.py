@@ -79,6 +79,8 @@ class EuroSAT(Tabled):
             {"EuroSAT.zip": "8ebea626349354c5328b142b96d0430e647051f26efc2dc974c843f25ecf70bd"},
         ),
         {"all": 27000},
+        citation="Helber, Bischke, Dengel and Borth, 2017. "
+        "EuroSAT: A Novel Dataset and Deep Learning Benchmark for Land Use and Land Cover Classification.",
     )
 
     def _table(self, *resources: Files) -> Table:
@@ -130,6 +132,8 @@ class Food101(BySplit):
             decompress=True,
         ),
         {"train": 75750, "test": 25250},
+        citation="Bossard, Guillaumin and Van Gool, 2014. "
+        "Food-101: Mining Discriminative Components with Random Forests.",
     )
 
     def _table(self, *resources: Files) -> Table:
@@ -157,6 +161,7 @@ class DTD(Tabled):
             decompress=True,
         ),
         {"train": 1880, "val": 1880, "test": 1880},
+        citation="Cimpoi et al., 2014. Describing Textures in the Wild.",
     )
     _options = ("split", "fold")
 

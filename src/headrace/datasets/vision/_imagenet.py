@@ -45,6 +45,7 @@ class ImageNet(BySplit):
             for name, digest in _DIGESTS.items()
         },
         {"train": 1281167, "val": 50000, "test": 100000},
+        citation="Russakovsky et al., 2015. ImageNet Large Scale Visual Recognition Challenge.",
     )
 
     @property

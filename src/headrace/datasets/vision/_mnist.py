@@ -63,6 +63,7 @@ class MNIST(_LikeMNIST):
             mirror="https://ossci-datasets.s3.amazonaws.com/mnist/",
         ),
         _COUNTS,
+        citation="LeCun, Cortes and Burges, 2010. MNIST Handwritten Digit Database.",
     )
 
 
@@ -89,6 +90,8 @@ class FashionMNIST(_LikeMNIST):
             },
         ),
         _COUNTS,
+        citation="Xiao, Rasul and Vollgraf, 2017. "
+        "Fashion-MNIST: a Novel Image Dataset for Benchmarking Machine Learning Algorithms.",
     )
 
 
@@ -115,6 +118,7 @@ class KMNIST(_LikeMNIST):
             },
         ),
         _COUNTS,
+        citation="Clanuwat et al., 2018. Deep Learning for Classical Japanese Literature.",
     )
 
 
@@ -161,6 +165,8 @@ class EMNIST(Tabled):
             "test Digits": 40000,
             "test MNIST": 10000,
         },
+        citation="Cohen, Afshar, Tapson and van Schaik, 2017. "
+        "EMNIST: Extending MNIST to Handwritten Letters.",
     )
     _dependencies = ("numpy",)
     _options = ("split", "image_set")

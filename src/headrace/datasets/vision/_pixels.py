@@ -62,6 +62,7 @@ class Cifar10(_Cifar):
             {"cifar-10-python.tar.gz": "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"},
         ),
         {"train": 50000, "test": 10000},
+        citation="Krizhevsky, 2009. Learning Multiple Layers of Features from Tiny Images.",
     )
     _batches: ClassVar = {"train": r"data_batch_\d+", "test": "test_batch"}
     _labels = "labels"
@@ -85,6 +86,7 @@ class Cifar100(_Cifar):
             {"cifar-100-python.tar.gz": "85cd44d02ba6437773c5bbd22e183051d648de2e7d6b014e1ef29b855ba677a7"},
         ),
         {"train": 50000, "test": 10000},
+        citation="Krizhevsky, 2009. Learning Multiple Layers of Features from Tiny Images.",
     )
     _batches: ClassVar = {"train": "train", "test": "test"}
     _labels = "fine_labels"
@@ -112,6 +114,7 @@ class SVHN(BySplit):
             },
         ),
         {"train": 73257, "test": 26032, "extra": 531131},
+        citation="Netzer et al., 2011. Reading Digits in Natural Images with Unsupervised Feature Learning.",
     )
     _dependencies = ("numpy", "scipy")
 
