@@ -5,24 +5,27 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, UsageError
 from headrace._core.extras import is_installed, require
 from headrace._core.pipe import IterDataPipe
+from headrace._pipes.batching import Batcher, DataChunk
 from headrace._pipes.mapping import Mapper, map_each
 
-Allocate = Callable[[int], memoryview | None]
+if TYPE_CHECKING:
+    from headrace._pipes.rows import Allocate, Rows
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack the samples field by field: into tensors if torch is installed, else into NumPy arrays."""
-    return _implementation()(batch, None)
+    return _implementation()(batch, None, None)
 
 
 @cache
-def _implementation() -> Callable[[Sequence[Any], Allocate | None], Any]:
+def _implementation() -> Callable[[Sequence[Any], Allocate | None, Rows | None], Any]:
     if is_installed("torch"):
         require("torch.utils.data", extra="torch", purpose="collate")
         return _torch_collate
@@ -30,9 +33,9 @@ def _implementation() -> Callable[[Sequence[Any], Allocate | None], Any]:
     return numpy_collate
 
 
-def _torch_collate(batch: Sequence[Any], allocate: Allocate | None) -> Any:
+def _torch_collate(batch: Sequence[Any], allocate: Allocate | None, rows: Rows | None) -> Any:
     torch = sys.modules["torch"]
-    if allocate is None:
+    if allocate is None and not rows:
         return torch.utils.data.default_collate(batch)
     collating = torch.utils.data._utils.collate  # where torch's manual says that these two are
     usual = collating.default_collate_fn_map
@@ -42,13 +45,23 @@ def _torch_collate(batch: Sequence[Any], allocate: Allocate | None) -> Any:
         alike = all(
             _is_plain(each) and (each.dtype, each.shape) == (first.dtype, first.shape) for each in tensors
         )
-        if alike and (memory := allocate(len(tensors) * first.nbytes)) is not None:
+        if alike and allocate and (memory := allocate(len(tensors) * first.nbytes)) is not None:
             return torch.stack(
                 tensors, out=torch.frombuffer(memory, dtype=first.dtype).view(-1, *first.shape)
             )
         return usual[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
 
-    return collating.collate(batch, collate_fn_map={**usual, torch.Tensor: stack})
+    handlers = {**usual, torch.Tensor: stack}
+    if rows:
+        array = sys.modules["numpy"].ndarray
+
+        def adopt(arrays: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+            if (stacked := rows.stack_of(arrays)) is None:
+                return usual[array](arrays, collate_fn_map=collate_fn_map)
+            return torch.from_numpy(stacked)
+
+        handlers[array] = adopt
+    return collating.collate(batch, collate_fn_map=handlers)
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -58,19 +71,20 @@ def _is_plain(tensor: Any) -> bool:
     return not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested) and tensor.is_contiguous()
 
 
-def _stack_arrays(arrays: Sequence[Any], allocate: Allocate | None) -> Any:
+def _stack_arrays(arrays: Sequence[Any], allocate: Allocate | None, rows: Rows | None) -> Any:
     import numpy
 
-    dtype, shape = arrays[0].dtype, arrays[0].shape
-    if allocate is not None and dtype.kind in "biufc" and dtype.isnative:
-        plain = all(type(each) is numpy.ndarray and each.flags.c_contiguous for each in arrays)
-        alike = plain and all((each.dtype, each.shape) == (dtype, shape) for each in arrays)
-        if alike and (memory := allocate(len(arrays) * arrays[0].nbytes)) is not None:
-            return numpy.stack(arrays, out=numpy.frombuffer(memory, dtype).reshape(-1, *shape))
+    from headrace._pipes.rows import empty_stack, is_plain
+
+    if rows and (stack := rows.stack_of(arrays)) is not None:
+        return stack
+    kind = arrays[0].dtype, arrays[0].shape
+    if allocate is not None and all(is_plain(each) and (each.dtype, each.shape) == kind for each in arrays):
+        return numpy.stack(arrays, out=empty_stack(len(arrays), arrays[0], allocate))
     return numpy.stack(arrays)
 
 
-def numpy_collate(batch: Sequence[Any], allocate: Allocate | None = None) -> Any:
+def numpy_collate(batch: Sequence[Any], allocate: Allocate | None = None, rows: Rows | None = None) -> Any:
     import numpy
 
     first = batch[0]
@@ -81,11 +95,15 @@ def numpy_collate(batch: Sequence[Any], allocate: Allocate | None = None) -> Any
             if sample is None or isinstance(sample, (str, bytes)):
                 raise ArgumentTypeError(f"collate found {sample!r:.40} in a field of numbers.")
         try:
-            return _stack_arrays(batch, allocate) if isinstance(first, numpy.ndarray) else numpy.array(batch)
+            return (
+                _stack_arrays(batch, allocate, rows)
+                if isinstance(first, numpy.ndarray)
+                else numpy.array(batch)
+            )
         except ValueError as error:
             raise UsageError(f"collate expects each array in a batch to be of equal size: {error}") from error
     if isinstance(first, Mapping):
-        return {key: numpy_collate([sample[key] for sample in batch], allocate) for key in first}
+        return {key: numpy_collate([sample[key] for sample in batch], allocate, rows) for key in first}
     if not isinstance(first, Sequence):
         raise ArgumentTypeError(
             f"collate takes arrays, numbers, strings, and dicts or sequences of them, but found a "
@@ -93,7 +111,7 @@ def numpy_collate(batch: Sequence[Any], allocate: Allocate | None = None) -> Any
         )
     if any(len(sample) != len(first) for sample in batch):
         raise UsageError("collate expects each sequence in a batch to be of equal size. Pad them first.")
-    columns = [numpy_collate(column, allocate) for column in zip(*batch, strict=True)]
+    columns = [numpy_collate(column, allocate, rows) for column in zip(*batch, strict=True)]
     return type(first)(*columns) if hasattr(first, "_fields") else columns
 
 
@@ -117,7 +135,32 @@ class Collator(Mapper[Any]):
             _implementation()  # now, so that a missing package is reported and forked workers have it
 
     def _run(self, cursor: Cursor) -> Iterator[Any]:
-        if self.fn is not default_collate or cursor.allocate is None:
+        if self.fn is not default_collate:
             return super()._run(cursor)
-        collate, allocate = _implementation(), cursor.allocate
-        return map_each(cursor, self.datapipe, lambda batch: collate(batch, allocate))
+        collate, allocate, source = _implementation(), cursor.allocate, self.datapipe
+        if type(source) is Batcher and source.wrapper_class is DataChunk:
+            return map_each(
+                cursor, _Filling(source, allocate), lambda filled: collate(filled[0], allocate, filled[1])
+            )
+        return map_each(cursor, source, lambda batch: collate(batch, allocate, None))
+
+
+class _Filling(IterDataPipe[tuple[list[Any], "Rows | None"]]):
+    """Stands in for a ``Batcher`` during a run, with the same marks, and stacks large arrays as they come."""
+
+    def __init__(self, batcher: Batcher[Any], allocate: Allocate | None) -> None:
+        self.batcher, self.allocate = batcher, allocate
+
+    def _run(self, cursor: Cursor) -> Iterator[tuple[list[Any], Rows | None]]:
+        items, size = cursor.through(self.batcher.datapipe), self.batcher.batch_size
+        for first in items:
+            rest, rows = islice(items, size - 1), None
+            if "numpy" in sys.modules:
+                from headrace._pipes.rows import Rows
+
+                first = (rows := Rows(size, self.allocate)).place(first)
+            batch = DataChunk([first, *(map(rows.place, rest) if rows else rest)])
+            if len(batch) < size and self.batcher.drop_last:
+                return
+            yield batch, rows
+            del first, batch, rows  # or shared memory would be held while the next batch is made

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 from headrace._core import settings
@@ -43,6 +44,8 @@ class OnlineResource:
     >>> [stream.read() for path, stream in Greeting(file_name="a.txt").load("data")]
     [b'hello']
     """
+
+    _kept: tuple[str | None, str, Network] | None = None
 
     def __init__(
         self,
@@ -104,8 +107,17 @@ class OnlineResource:
         """Return the URLs at which the file is published, in the order to try them."""
         return []
 
+    def _environment(self) -> tuple[str | None, str, Network]:
+        return self._kept or (settings.mirror(), settings.cache_home(), Network.from_environment())
+
+    def _as_of_now(self) -> Self:
+        """Return a copy that keeps what the environment says now, for a pipe that will load it later."""
+        twin = copy(self)
+        twin._kept = self._environment()
+        return twin
+
     def _urls(self) -> list[str]:
-        mirror = settings.mirror()
+        mirror = self._environment()[0]
         return [below(mirror, quote(self.file_name))] if mirror else self._hosts()
 
     def _digests(self) -> dict[str, str]:
@@ -117,7 +129,7 @@ class OnlineResource:
     def _planned(self, folder: str, digests: Mapping[str, str]) -> Download:
         """Return the download into ``folder``, as the environment says now, without beginning it."""
         origin = next(iter(self._hosts()), self.file_name)
-        home, network = settings.cache_home(), Network.from_environment()
+        _, home, network = self._environment()
         return Download(self._urls(), digests, self.file_name, home, folder, network, origin=origin)
 
     def _fetch(self, file: Path, digests: Mapping[str, str]) -> None:

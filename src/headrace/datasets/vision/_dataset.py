@@ -98,7 +98,7 @@ class ResourceReader(IterDataPipe[tuple[str, Any]]):
     """``resource.load(root)``, put off until the pipe runs."""
 
     def __init__(self, resource: OnlineResource, root: Path, skip_integrity_check: bool) -> None:
-        self.resource = resource
+        self.resource = resource._as_of_now()
         self.root = root
         self.skip_integrity_check = skip_integrity_check
 
