@@ -228,3 +228,15 @@ def test_real_files_give_no_warning(real_data):
     assert len(expected) == 7600
     assert list(hr.files(path).parse_csv()) == list(hr.files(path).parse_csv(delimiter="auto")) == expected
     assert len(list(hr.files(real_data / "ptb/ptb.valid.txt").parse_csv())) == 3370
+
+
+@pytest.mark.parametrize(
+    ("line", "row"),
+    [(b"  ", {"a": "  ", "b": None}), (b",", {"a": "", "b": ""})],
+    ids=["spaces", "separators"],
+)
+def test_a_line_that_only_looks_blank_is_named_in_one_warning(line, row):
+    pipe = IterableWrapper([("a.csv", b"a,b\n1,2\n%s\n3,\n%s\n" % (line, line))]).parse_csv_as_dict()
+    with pytest.warns(UserWarning, match="a.csv, line 3, has only spaces or separators") as caught:
+        assert list(pipe) == [{"a": "1", "b": "2"}, row, {"a": "3", "b": ""}, row]
+    assert len(caught) == 1

@@ -174,6 +174,7 @@ class CSVDictParser(_CSVReader):
         self.fmtparams = fmtparams if names is None else {**fmtparams, "fieldnames": self._fieldnames}
 
     def _records(self, name: str, parsed: Iterator[Rows], delimiter: str, header: Any) -> Parsed:
+        warned = False
         for place, rows, numbers in parsed:
             position = place, delimiter, header
             if not all(rows):
@@ -181,7 +182,10 @@ class CSVDictParser(_CSVReader):
             if header is None and self._fieldnames is None and rows:
                 header, rows, numbers = tuple(rows[0]), rows[1:], numbers[1:]
                 _warn_of_repeats(name, header, rows)
-            yield position, self._dicts(header or self._fieldnames or (), rows), numbers
+            names = header or self._fieldnames or ()
+            if len(names) > 1 and not warned:
+                warned = _warn_of_hollow_rows(name, rows, numbers)
+            yield position, self._dicts(names, rows), numbers
 
     def _dicts(self, names: Sequence[Any], rows: list[list[Any]]) -> list[dict[Any, Any]]:
         dicts = list(map(dict, map(zip, repeat(names), rows)))
@@ -194,6 +198,20 @@ class CSVDictParser(_CSVReader):
 
     def _settings(self) -> dict[str, Any]:
         return {**super()._settings(), "fieldnames": self._fieldnames}
+
+
+def _warn_of_hollow_rows(name: str, rows: list[list[Any]], numbers: Sequence[int]) -> bool:
+    """A line of only spaces or separators looks blank, but is a row to ``csv``. Return whether there is one."""
+    if all(map(any, rows)) and min(map(len, rows), default=2) > 1:
+        return False
+    for row, number in zip(rows, numbers, strict=True):
+        if not "".join(map(str, row)).strip():
+            warn(
+                f"{name}, line {number}, has only spaces or separators, and is being read as a row with no "
+                "values, as later lines may be. Remove such lines, or drop their rows with .filter()."
+            )
+            return True
+    return False
 
 
 def _warn_of_repeats(name: str, header: tuple[Any, ...], rows: list[list[Any]]) -> None:
