@@ -218,6 +218,21 @@ def test_a_timeout_says_which_worker_is_stuck_and_where(start_method):
         release.set()
 
 
+@pytest.mark.parametrize("length", [600, 100_000], ids=["within the last chunk", "within an earlier one"])
+def test_a_random_filter_in_a_worker_makes_a_resume_raise(length):
+    def build(period):  # as if it drew other numbers in the second run
+        return IterableWrapper(range(length)).filter(lambda n: n % period > 0)
+
+    with hr.Loader(build(5), workers=1) as loader:
+        items = iter(loader)
+        while not (state := loader.state_dict())["slots"] or not state["slots"][0][2]:  # until in mid-chunk
+            next(items)
+    resumed = hr.Loader(build(2))
+    resumed.load_state_dict(state)
+    with pytest.raises(hr.CheckpointError, match="not repeatable"):
+        list(resumed)
+
+
 def test_a_checkpoint_is_a_few_hundred_bytes_a_lane():
     pipe = IterableWrapper(range(10**6)).shuffle(buffer_size=100).batch(8)
     with hr.Loader(pipe, workers=2, lanes=8) as loader:
@@ -348,4 +363,4 @@ def test_no_worker_outlives_the_trainer(tmp_path, method, how):
     assert eventually(lambda: not any(map(is_running, workers)))
     assert "Traceback" not in errors
     if how == "ctrl-c":
-        assert output.strip() == "[[0, 1, 0, [3, 3]], [1, 1, 0, [4, 4]]]"
+        assert output.strip() == "[[0, 1, 0, [3, 3], None], [1, 1, 0, [4, 4], None]]"

@@ -11,8 +11,8 @@ from typing import Any
 from weakref import ref
 
 from headrace._core.cursor import Cursor
-from headrace._core.marks import counted, replay
-from headrace._loader.slots import Slot
+from headrace._core.marks import Mark, check_replay, counted, replay
+from headrace._loader.slots import ENDED, Slot
 
 _ANCHOR_SECONDS = 0.05
 _LONGEST_STRIDE = 4096
@@ -88,7 +88,9 @@ class Lane(Feed):
 
     def _start(self) -> Iterator[Any]:
         items, self._started = self._cursor.start() if self._started is None else self._started, None
-        _, step, skip, _ = self._anchor[0]
+        _, step, skip, _, known = self._anchor[0]
+        if known is not None:
+            items = _checked(items, self._cursor, *known)
         if step > 1:  # the next item of a shared lane may lie past its end
             return islice(items, skip, None, step)
         replay(items, skip, "the pipeline")
@@ -104,6 +106,20 @@ class Lane(Feed):
         slot, given = self._anchor
         since = self._given() - given
         return [slot.after(since) if self._failed or self._is_busy() or not since else self._here()]
+
+
+def _checked(items: Iterator[Any], cursor: Cursor, count: int, expected: Mark) -> Iterator[Any]:
+    """Pass ``items`` on, and refuse to go past the first ``count`` unless they led where they did before."""
+    head, given = counted(islice(items, count))
+    yield from head
+    if given() < count:
+        reached = None
+    elif expected == ENDED:
+        reached = None if any(True for _ in items) else ENDED
+    else:
+        reached = cursor.save()
+    check_replay([expected], [reached], "the pipeline")
+    yield from items
 
 
 class Merge(Feed):

@@ -9,11 +9,11 @@ from time import monotonic
 from typing import Any, NamedTuple
 from weakref import finalize
 
-from headrace._core.marks import counted
+from headrace._core.marks import counted, progress
 from headrace._loader.host import Call, Chunk, Failure, More, Start, WorkerError
 from headrace._loader.lane import Feed, merged
 from headrace._loader.recipes import Recipe
-from headrace._loader.slots import Slot
+from headrace._loader.slots import ENDED, Slot
 from headrace._loader.workers import GRACE_SECONDS, Lost, Stuck, Worker
 
 
@@ -158,7 +158,8 @@ class HostedLane(Feed):
     def __init__(self, exchange: Exchange, key: int, slot: Slot) -> None:
         self._exchange: Exchange | None = exchange
         self._key = key
-        self._place: tuple[Slot, Callable[[], int], int, Slot | None] = slot, lambda: 0, 0, None
+        self._place: tuple[Slot, Callable[[], int], int, Slot | None, bool]
+        self._place = slot, lambda: 0, 0, None, False
 
     def _generate(self) -> Generator[Any, None, None]:
         exchange, self._exchange = self._exchange, None  # so that chunks read ahead go with the iterator
@@ -167,7 +168,7 @@ class HostedLane(Feed):
         while slot is not None:
             chunk, worker = exchange.next_chunk(self._key)
             items, given = counted(worker.unpack(chunk.payload))
-            self._place = slot, given, chunk.size, chunk.end
+            self._place = slot, given, chunk.size, chunk.end, chunk.failure is not None
             slot, failure = chunk.end, chunk.failure
             del chunk
             yield from items
@@ -176,5 +177,12 @@ class HostedLane(Feed):
         self.finished = True
 
     def slots(self) -> list[Slot]:
-        start, given, size, end = self._place
-        return [] if self.finished else [end if end and given() == size else start.after(given())]
+        start, given, size, end, failed = self._place
+        if self.finished:
+            return []
+        if end is not None and given() == size:
+            return [end]
+        if given() and not failed and (end is not None or start.step == 1):
+            read = start.skip + (size - 1) * start.step + 1
+            start = start._replace(known=(read, ENDED if end is None else progress(end.mark)))
+        return [start.after(given())]

@@ -9,20 +9,24 @@ from typing import NamedTuple
 
 from headrace._core.marks import Mark
 
+ENDED = "lane ended"
+
 
 class Slot(NamedTuple):
     """Every ``step``-th item of a lane, beginning ``skip`` items after ``mark``.
 
-    The step is 1 unless several ranks share the lane.
+    The step is 1 unless several ranks share the lane. ``known`` is what a worker had read beyond the mark:
+    a number of items, and the progress after them or ``ENDED``. Reading them again must lead there too.
     """
 
     lane: int
     step: int = 1
     skip: int = 0
     mark: Mark = None
+    known: tuple[int, Mark] | None = None
 
     def after(self, given: int) -> Slot:
-        return Slot(self.lane, self.step, self.skip + given * self.step, self.mark)
+        return Slot(self.lane, self.step, self.skip + given * self.step, self.mark, self.known)
 
     def split(self, parts: int) -> list[Slot]:
         return [self.after(part)._replace(step=self.step * parts) for part in range(parts)]
