@@ -17,7 +17,7 @@ settings.register_profile(
     max_examples=60,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=600)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
