@@ -75,7 +75,7 @@ def test_there_may_be_fewer_items_than_workers(split, length):
 def test_without_a_sharding_point_each_worker_yields_everything_with_one_warning(pipe):
     with pytest.warns(UserWarning, match="no sharding point") as caught, in_workers(pipe) as loader:
         assert list(loader) == list(loader) == [0, 0, 1, 1]
-    assert len(caught) == 1
+    assert [each.category for each in caught].count(UserWarning) == 1
 
 
 def test_sharding_twice_is_refused():

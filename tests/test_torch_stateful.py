@@ -107,3 +107,14 @@ def test_other_datasets_are_left_alone():
     other.load_state_dict(loader.state_dict())
     assert other.dataset is ITEMS
     assert list(other) == ITEMS[20:]
+
+
+def test_a_state_stored_by_the_first_release_goes_on():
+    """The loader's own part of a checkpoint is torchdata's format. This is headrace's."""
+    stored = (
+        '{"version": 1, "pipeline": "f4506a12eeb4754c", "seed": 5, "epoch": 0, '
+        '"position": [[[7, 10, {"mark": null, "round": 0}], 7], 0]}'
+    )
+    pipe = StatefulDataLoader(IterableWrapper(range(12)).shuffle(buffer_size=3).sharding_filter()).dataset
+    pipe.load_state_dict({"headrace": stored})
+    assert [list(pipe), list(pipe)] == [[5, 10, 11, 7, 9], [0, 1, 4, 3, 2, 7, 6, 5, 8, 10, 9, 11]]
