@@ -83,6 +83,12 @@ def invalidated(owner: object) -> UsageError:
     )
 
 
+def other_version(what: str, found: object, known: int) -> CheckpointError:
+    return CheckpointError(
+        f"The {what} has format version {found!r}, but this headrace reads version {known}. Upgrade headrace."
+    )
+
+
 def user_frame() -> tuple[FrameType, int]:
     """Return the nearest frame outside headrace, and how far it is above the caller."""
     frame, depth = sys._getframe(1), 0

@@ -19,10 +19,11 @@ def new_hash(algorithm: str, data: bytes = b"") -> Any:
     return hashlib.new(algorithm, data, usedforsecurity=False)
 
 
-def hashed(blocks: Iterable[bytes], running: Any) -> Iterator[bytes]:
-    """Pass ``blocks`` on, adding each to the hash ``running``."""
+def hashed(blocks: Iterable[bytes], *hashes: Any) -> Iterator[bytes]:
+    """Pass ``blocks`` on, adding each to the running ``hashes``."""
     for block in blocks:
-        running.update(block)
+        for running in hashes:
+            running.update(block)
         yield block
 
 

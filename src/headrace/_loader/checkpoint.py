@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from headrace._core.errors import CheckpointError
+from headrace._core.errors import CheckpointError, other_version
 from headrace._core.graph import Graph, describe
 from headrace._core.seeds import derive
 from headrace._loader.slots import Slot, deal, fresh_slots
@@ -75,10 +75,7 @@ def read(state: Any, steps: list[str]) -> Checkpoint:
             f"This is not a headrace checkpoint: {repr(state)[:80]}. Pass what Loader.state_dict() returned."
         )
     if state.get("version") != VERSION:
-        raise CheckpointError(
-            f"The checkpoint has format version {state.get('version')!r}, but this headrace reads version "
-            f"{VERSION}. Upgrade headrace."
-        )
+        raise other_version("checkpoint", state.get("version"), VERSION)
     content = {key: state.get(key) for key in Checkpoint._fields}
     if state.get("check") != _check(content) or not isinstance(state.get("pipeline"), (list, tuple)):
         raise CheckpointError("The checkpoint is damaged: its checksum does not match. Use an earlier one.")

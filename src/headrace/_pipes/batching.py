@@ -46,6 +46,11 @@ def check_sizes(**sizes: int | None) -> None:
             raise SizeError(f"{name} must be larger than 0, not {size}.")
 
 
+def count_batches(items: int, batch_size: int, drop_last: bool) -> int:
+    whole, rest = divmod(items, batch_size)
+    return whole + (rest > 0 and not drop_last)
+
+
 class Batcher(IterDataPipe[DataChunk[T]]):
     """Groups items into lists of ``batch_size``. The last may be short, unless ``drop_last``.
 
@@ -77,8 +82,7 @@ class Batcher(IterDataPipe[DataChunk[T]]):
         return {"batch_size": self.batch_size, "drop_last": self.drop_last}
 
     def __len__(self) -> int:
-        whole, rest = divmod(length_of(self.datapipe, self), self.batch_size)
-        return whole + (rest > 0 and not self.drop_last)
+        return count_batches(length_of(self.datapipe, self), self.batch_size, self.drop_last)
 
 
 class UnBatcher(IterDataPipe[Any]):

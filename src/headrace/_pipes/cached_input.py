@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from headrace._core.settings import Limits
@@ -61,21 +61,14 @@ def _plain_url(source: Source) -> str | None:
 
 def _hashed(source: Source, limits: Limits) -> tuple[str, Source]:
     """Read the source, and return its digest and something that is cheap to read again."""
-    from hashlib import sha256
-
+    from headrace._io.hashing import hashed, new_hash
     from headrace._io.spool import spool
 
-    digest = sha256()
-
-    def blocks() -> Iterator[bytes]:
-        for block in source.blocks():
-            digest.update(block)
-            yield block
-
-    copy = source
+    digest = new_hash("sha256")
+    blocks, copy = hashed(source.blocks(), digest), source
     if source.random_access:
-        for _ in blocks():
+        for _ in blocks:
             pass
     else:
-        copy = spool(source.name, blocks(), limits)
+        copy = spool(source.name, blocks, limits)
     return digest.hexdigest(), copy

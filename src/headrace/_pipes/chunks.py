@@ -10,6 +10,7 @@ from headrace._core.errors import SizeError
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._io.stream import Stream, source_of
+from headrace._pipes.batching import check_sizes
 from headrace._pipes.reading import Reading, named_data, named_stream, read_each
 
 
@@ -65,8 +66,7 @@ class ChunkReader(IterDataPipe[tuple[str, bytes]]):
     _itemwise = True
 
     def __init__(self, source_datapipe: IterDataPipe[Any], chunk_size: int = 32 << 20) -> None:
-        if chunk_size <= 0:
-            raise SizeError(f"chunk_size must be larger than 0, not {chunk_size}.")
+        check_sizes(chunk_size=chunk_size)
         self.source_datapipe = source_datapipe
         self.chunk_size = chunk_size
 

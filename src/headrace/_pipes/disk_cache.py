@@ -14,6 +14,7 @@ from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import cache_home
 from headrace._pipes.cache_section import Section
+from headrace._pipes.hashing import check_hash_type
 from headrace._pipes.listing import listing
 from headrace._pipes.reading import Reading, read_each
 from headrace._pipes.saving import path_for, write_mode
@@ -43,8 +44,7 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
         hash_type: str = "sha256",
         extra_check_fn: Callable[[str], object] | None = None,
     ) -> None:
-        if hash_type not in ("sha256", "md5"):
-            raise ArgumentError(f"Invalid hash_type {hash_type!r}: use 'sha256' or 'md5'.")
+        check_hash_type(hash_type)
         self.source_datapipe = source_datapipe
         self.filepath_fn = filepath_fn
         self.hash_dict = hash_dict

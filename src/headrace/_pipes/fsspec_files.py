@@ -9,9 +9,11 @@ from headrace._core.cursor import Cursor
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
 from headrace._io.patterns import mask_list
+from headrace._pipes.listing import roots_pipe
+from headrace._pipes.opening import read_mode
 from headrace._pipes.reading import PathLike
 from headrace._pipes.saving import save_each, write_mode
-from headrace._pipes.stores import list_each, open_each, read_mode, roots_pipe
+from headrace._pipes.stores import list_each, open_each
 
 
 class FSSpecFileLister(IterDataPipe[str]):

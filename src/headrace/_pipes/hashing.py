@@ -23,6 +23,11 @@ _CHUNKS = (bytes, str, bytearray, memoryview)
 _END: Any = object()
 
 
+def check_hash_type(hash_type: str) -> None:
+    if hash_type not in ("sha256", "md5"):
+        raise ArgumentError(f"Invalid hash_type {hash_type!r}: use 'sha256' or 'md5'.")
+
+
 class HashChecker(IterDataPipe[tuple[str, Any]]):
     """Checks each ``(name, data)`` against ``hash_dict[name]`` and passes it on.
 
@@ -46,8 +51,7 @@ class HashChecker(IterDataPipe[tuple[str, Any]]):
         *,
         lazy: bool = False,
     ) -> None:
-        if hash_type not in ("sha256", "md5"):
-            raise ArgumentError(f"Invalid hash_type {hash_type!r}: use 'sha256' or 'md5'.")
+        check_hash_type(hash_type)
         self.source_datapipe = source_datapipe
         self.hash_dict = hash_dict
         self.hash_type = hash_type

@@ -14,10 +14,11 @@ from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive
 from headrace._core.settings import cache_home
 from headrace._io.patterns import is_url, mask_list, matcher
-from headrace._pipes.listing import size_of
+from headrace._pipes.listing import roots_pipe, size_of
+from headrace._pipes.opening import read_mode
 from headrace._pipes.reading import PathLike
 from headrace._pipes.saving import save_each, write_mode
-from headrace._pipes.stores import list_each, open_each, read_mode, roots_pipe
+from headrace._pipes.stores import list_each, open_each
 
 T = TypeVar("T")
 

@@ -23,6 +23,11 @@ def listing(title: str, names: list[str], outline: Callable[[str], object]) -> R
     return Reading(title, iter([(None, names)]), stamp, lambda position, records, index: records[index])
 
 
+def roots_pipe(root: PathLike | Iterable[PathLike]) -> Iterable[PathLike]:
+    roots = [root] if isinstance(root, (str, os.PathLike)) else root
+    return roots if is_pipe(roots) else IterableWrapper(list(roots))
+
+
 def size_of(path: str) -> int | None:
     try:
         return os.stat(path).st_size
@@ -53,8 +58,7 @@ class FileLister(IterDataPipe[str]):
         non_deterministic: bool = False,
         length: int = -1,
     ) -> None:
-        roots = [root] if isinstance(root, (str, os.PathLike)) else root
-        self.datapipe = roots if is_pipe(roots) else IterableWrapper(list(roots))
+        self.datapipe = roots_pipe(root)
         self.masks = mask_list(masks)
         self.recursive = recursive
         self.abspath = abspath

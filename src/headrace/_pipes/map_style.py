@@ -11,7 +11,7 @@ from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceErro
 from headrace._core.graph import Node
 from headrace._core.lengths import length_of, source_length
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
-from headrace._pipes.batching import DataChunk, check_sizes
+from headrace._pipes.batching import DataChunk, check_sizes, count_batches
 from headrace._pipes.columns import check_callable
 from headrace._pipes.splitting import kept_columns
 
@@ -142,8 +142,7 @@ class Batcher(MapDataPipe[DataChunk[T]]):
         return self._named("batch_size", "drop_last")
 
     def __len__(self) -> int:
-        whole, rest = divmod(length_of(self.datapipe, self), self.batch_size)
-        return whole + (rest > 0 and not self.drop_last)
+        return count_batches(length_of(self.datapipe, self), self.batch_size, self.drop_last)
 
 
 def _from_the_front(index: int, pipe: Any) -> int:

@@ -14,6 +14,12 @@ from headrace._io.local import open_local
 from headrace._io.stream import Stream
 
 
+def read_mode(mode: str) -> str:
+    if mode not in ("r", "t", "rt", "b", "rb"):
+        raise ArgumentError(f"Invalid mode {mode!r}: use 'r' for text or 'rb' for bytes.")
+    return mode
+
+
 class FileOpener(IterDataPipe[tuple[str, Any]]):
     """Yields ``(path, stream)`` for each path. ``mode`` is "r", "t" or "rt" for text, "b" or "rb" for bytes.
 
@@ -29,12 +35,10 @@ class FileOpener(IterDataPipe[tuple[str, Any]]):
     def __init__(
         self, datapipe: IterDataPipe[Any], mode: str = "r", encoding: str | None = None, length: int = -1
     ) -> None:
-        if mode not in ("r", "t", "rt", "b", "rb"):
-            raise ArgumentError(f"Invalid mode {mode!r}: use 'r' for text or 'b' for bytes.")
+        self.mode = read_mode(mode)
         if "b" in mode and encoding is not None:
             raise ArgumentError("binary mode doesn't take an encoding argument.")
         self.datapipe = datapipe
-        self.mode = mode
         self.encoding = encoding
         self.length = length
 

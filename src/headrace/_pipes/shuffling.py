@@ -12,12 +12,11 @@ from itertools import count, islice
 from typing import Any, Self, TypeVar
 
 from headrace._core.cursor import EVERY_EPOCH, Cursor
-from headrace._core.errors import SizeError
 from headrace._core.lengths import length_of
 from headrace._core.marks import Mark, check_replay, counted, progress, replay
 from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive, drain_randomly, picks
-from headrace._pipes.batching import UnBatcher
+from headrace._pipes.batching import UnBatcher, check_sizes
 
 T = TypeVar("T")
 
@@ -59,8 +58,7 @@ class Shuffler(RandomPipe[T]):
     def __init__(
         self, datapipe: IterDataPipe[T], *, buffer_size: int = 10000, unbatch_level: int = 0
     ) -> None:
-        if buffer_size <= 0:
-            raise SizeError(f"buffer_size must be larger than 0, not {buffer_size}.")
+        check_sizes(buffer_size=buffer_size)
         self.datapipe = UnBatcher(datapipe, unbatch_level) if unbatch_level else datapipe
         self.buffer_size = buffer_size
 

@@ -7,26 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError, ArgumentTypeError
+from headrace._core.errors import ArgumentTypeError
 from headrace._core.marks import Mark
-from headrace._core.pipe import is_pipe
 from headrace._io.patterns import matcher
 from headrace._io.source import Source
 from headrace._io.stream import Stream
 from headrace._pipes.listing import listing
-from headrace._pipes.reading import PathLike, Reading, read_each
-from headrace._pipes.wrapping import IterableWrapper
-
-
-def roots_pipe(root: PathLike | Iterable[PathLike]) -> Iterable[PathLike]:
-    roots = [root] if isinstance(root, (str, os.PathLike)) else root
-    return roots if is_pipe(roots) else IterableWrapper(list(roots))
-
-
-def read_mode(mode: str) -> str:
-    if mode not in ("r", "t", "rt", "b", "rb"):
-        raise ArgumentError(f"Invalid mode {mode!r}: use 'r' for text or 'rb' for bytes.")
-    return mode
+from headrace._pipes.reading import Reading, read_each
 
 
 def list_each(

@@ -7,12 +7,13 @@ from itertools import chain, islice
 from typing import Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, ReadError, SizeError
+from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, ReadError
 from headrace._core.extras import require
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._io.stream import Stream, rest_of
+from headrace._pipes.batching import check_sizes
 from headrace._pipes.reading import Reading, named_stream, read_each
 
 
@@ -59,8 +60,7 @@ class DataFrameMaker(IterDataPipe[Any]):
         device: str = "",
     ) -> None:
         _check_arguments(dtype, device)
-        if dataframe_size <= 0:
-            raise SizeError(f"dataframe_size must be larger than 0, not {dataframe_size}.")
+        check_sizes(dataframe_size=dataframe_size)
         self.source_dp = source_dp
         self.dataframe_size = dataframe_size
         self.dtype = dtype

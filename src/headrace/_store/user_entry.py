@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from headrace._core.errors import ChecksumError
+from headrace._io.hashing import hashed
 from headrace._store.atomic import AtomicFile, stage, writing
 from headrace._store.layout import beside
 from headrace._store.leftovers import remove
@@ -110,7 +111,7 @@ class UserEntry:
         if self._rules.digests is not None and not expected:
             raise ChecksumError(f"Unspecified hash for file {path}. Add its checksum to hash_dict.")
         hashes = {name: new_hash(name) for name in ("crc32", *expected)}
-        file = stage(path, _hashing(blocks, list(hashes.values())))
+        file = stage(path, hashed(blocks, *hashes.values()))
         digests = {name: each.hexdigest() for name, each in hashes.items()}
         if not expected.items() <= digests.items():
             file.discard()
@@ -176,10 +177,3 @@ def _state_of(path: str) -> tuple[int, int, int] | None:
             status = os.stat(path)
             return status.st_ino, status.st_size, status.st_mtime_ns
     return None
-
-
-def _hashing(blocks: Iterable[bytes], hashes: list[Any]) -> Iterator[bytes]:
-    for block in blocks:
-        for each in hashes:
-            each.update(block)
-        yield block

@@ -12,7 +12,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import CheckpointError
+from headrace._core.errors import CheckpointError, other_version
 from headrace._core.graph import Graph, describe
 from headrace._core.lengths import source_length
 from headrace._core.marks import Mark, replay
@@ -104,10 +104,7 @@ class Checkpointed(IterDataPipe[T]):
             return next(filter(None, map(self.follow, state.values())), None)
         found: dict[str, Any] = json.loads(state[_KEY])
         if found["version"] != _VERSION:
-            raise CheckpointError(
-                f"The checkpoint has format version {found['version']!r}, but this headrace reads version "
-                f"{_VERSION}. Upgrade headrace."
-            )
+            raise other_version("checkpoint", found["version"], _VERSION)
         self._seed, self._epoch = found["seed"], found["epoch"]
         return found
 

@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from headrace import datapipes
-from headrace._core.errors import ArgumentTypeError, CheckpointError
+from headrace._core.errors import ArgumentTypeError, CheckpointError, other_version
 from headrace._core.seeds import derive, draw_seed
 from headrace._loader.slots import Slot
 
@@ -69,10 +69,7 @@ class Progress(NamedTuple):
                 "The state's 'randomness_state' is damaged, or is not from headrace. Remove that key to "
                 "load the pipe alone, without seeds or position."
             ) from error
-        raise CheckpointError(
-            f"The state has format version {version!r}, but this headrace reads version {_VERSION}. "
-            "Upgrade headrace."
-        )
+        raise other_version("state", version, _VERSION)
 
 
 class _Pickler(pickle.Pickler):
