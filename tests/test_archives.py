@@ -10,7 +10,7 @@ import zipfile
 from itertools import islice
 
 import pytest
-from support.archives import ARCHIVES, Link, contents, piped, tar_of, zip_of
+from support.archives import ARCHIVES, Link, contents, piped, rar_of, tar_of, zip_of
 from support.server import Cut, Server
 
 import headrace as hr
@@ -262,3 +262,24 @@ def test_a_wrapper_closes_with_its_last_member():
         assert not wrapper.closed
         stream.close()
     assert wrapper.closed
+
+
+@pytest.mark.parametrize(
+    ("step", "pack"),
+    [
+        ("load_from_zip", zip_of),
+        ("load_from_rar", rar_of),
+        ("read_from_tar", tar_of),
+        ("read_from_zip", zip_of),
+    ],
+)
+def test_each_older_loader_resumes(step, pack, tmp_path):
+    (tmp_path / "archive").write_bytes(pack(MEMBERS))
+    pipe = getattr(hr.files(tmp_path), step)()
+    assert [data for _, data in check_resume(pipe)] == [*MEMBERS.values()]
+    assert len(check_resume(pipe.shuffle(buffer_size=3))) == 4
+
+
+def test_extract_resumes():
+    pipe = IterableWrapper([(name, gzip.compress(data)) for name, data in MEMBERS.items()]).extract()
+    assert check_resume(pipe) == [*MEMBERS.items()]

@@ -11,6 +11,7 @@ from support.dataloader2 import dispatched, in_workers, numbers, read
 
 from headrace.dataloader2 import DataLoader2, MultiProcessingReadingService
 from headrace.datapipes.iter import Forker
+from headrace.testing import check_resume
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
@@ -153,3 +154,13 @@ def test_torchs_shuffle_above_a_fork_resumes_exactly():
         assert len([next(items) for _ in range(20)]) == 20
         with DataLoader2.from_state(loader.state_dict(), None) as resumed:
             assert list(resumed) == list(items)
+
+
+def test_fullsync_and_the_dispatcher_pass_the_resume_check_on_one_rank(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", (tmp_path / "store").as_uri(), rank=0, world_size=1)
+    try:
+        pipe = dispatched(numbers(9).shuffle(buffer_size=3)).fullsync().shuffle(buffer_size=2)
+        assert sorted(check_resume(pipe)) == list(range(9))
+    finally:
+        torch.distributed.destroy_process_group()

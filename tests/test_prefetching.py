@@ -153,3 +153,9 @@ def test_pin_memory_is_a_prefetch_of_two_on_the_callers_device(monkeypatch):
     assert (list(pipe), chosen) == (["pinned for gpu"], [3])
     assert (pipe.buffer_size, pipe.is_replicable()) == (2, False)
     assert list(IterableWrapper([1]).pin_memory("gpu", lambda *both: both)) == [(1, "gpu")]
+
+
+def test_pin_memory_resumes(monkeypatch):
+    pretend_cuda(monkeypatch, available=True)
+    pipe = IterableWrapper(range(5)).pin_memory("gpu", lambda *both: both)
+    assert resumed(pipe) == [(n, "gpu") for n in range(5)]
