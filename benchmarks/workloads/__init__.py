@@ -1,6 +1,8 @@
 """The rows of the table, one family a module."""
 
-from benchmarks.workloads import archives, datasets, downloads, imports, items, resuming, text, workers
+from importlib import import_module
+from importlib.util import find_spec
 
-_FAMILIES = items, archives, text, downloads, datasets, workers, resuming, imports
-WORKLOADS = {row.name: row for family in _FAMILIES for row in family.ROWS}
+_FAMILIES = "items archives text indexes downloads streaming datasets mixing workers resuming imports"
+_MODULES = [f"{__name__}.{family}" for family in _FAMILIES.split()]
+WORKLOADS = {row.name: row for name in _MODULES if find_spec(name) for row in import_module(name).ROWS}

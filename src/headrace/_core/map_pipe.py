@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -32,8 +32,21 @@ class MapDataPipe(Pipe, MapForms[T_co], metaclass=ABCMeta):
 
     functions: ClassVar[dict[str, Callable[..., Any]]] = {}
 
+    _is_index: ClassVar[bool] = False  # it is an index of files, so its shuffles and shards go by position
+
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
+
+    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T_co]:
+        """Return a function that gives the item at each of ``indices``, which are asked for in that order.
+
+        It may begin to fetch them in the background. The error of an item comes only when it is asked for.
+        """
+        return self.__getitem__
+
+    def _place(self, index: Any) -> str:
+        """Return where the item comes from, for error notes, such as ``"a.txt, line 3"``."""
+        return f"index {index!r}"
 
     def _start(self, cursor: Cursor) -> Iterator[T_co]:
         """Read it as Python would: from index 0 until ``IndexError``."""

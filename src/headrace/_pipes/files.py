@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError
@@ -17,8 +19,13 @@ from headrace._io.stream import Stream
 from headrace._pipes.listing import listing, size_of
 from headrace._pipes.reading import PathLike, Reading, read_each
 
+if TYPE_CHECKING:
+    from headrace._store.copies import Copies
 
-def files(*patterns: PathLike | Iterable[PathLike]) -> IterDataPipe[tuple[str, Stream]]:
+
+def files(
+    *patterns: PathLike | Iterable[PathLike], cache: bool = False, cache_limit: int | str | None = None
+) -> IterDataPipe[tuple[str, Stream]]:
     """Return a pipe of ``(name, stream)`` for paths, folders, globs, brace ranges and http(s) URLs.
 
     The patterns keep their order, and the matches of each are sorted. A folder stands for all the
@@ -29,11 +36,13 @@ def files(*patterns: PathLike | Iterable[PathLike]) -> IterDataPipe[tuple[str, S
     [('part-0.txt', b'a'), ('part-1.txt', b'b')]
     """
     groups = ([each] if isinstance(each, (str, os.PathLike)) else each for each in patterns)
-    return Files([os.fspath(pattern) for group in groups for pattern in group])
+    return Files([os.fspath(pattern) for group in groups for pattern in group], cache, cache_limit)
 
 
 class Files(IterDataPipe[tuple[str, Stream]]):
-    def __init__(self, patterns: list[str]) -> None:
+    _copies: Copies | None = None
+
+    def __init__(self, patterns: list[str], cache: bool = False, cache_limit: int | str | None = None) -> None:
         if not patterns:
             raise ArgumentError("files() needs at least one path, pattern or URL, but got none.")
         for pattern in patterns:
@@ -41,6 +50,12 @@ class Files(IterDataPipe[tuple[str, Stream]]):
                 raise ArgumentError(f"Cannot read {pattern}: only paths and http(s) URLs are supported.")
         self.patterns = patterns
         self._network = Network.from_environment()
+        if cache:
+            from headrace._store.copies import Copies
+
+            self._copies = Copies.from_environment(cache_limit)
+        elif cache_limit is not None:
+            raise ArgumentError("cache_limit limits the copies that cache=True keeps. Pass both.")
 
     def _run(self, cursor: Cursor) -> Iterator[tuple[str, Stream]]:
         for name in read_each(cursor, [self.patterns], self._begin):
@@ -56,15 +71,20 @@ class Files(IterDataPipe[tuple[str, Stream]]):
 
     def _source(self, name: str) -> Source:
         if is_http(name):
-            from headrace._io.drive import DriveFile
-            from headrace._io.http import HttpSource
-
-            return HttpSource(DriveFile(name, self._network))
+            remote = partial(_http_source, name, self._network)
+            return remote() if self._copies is None else self._copies.source(name, remote)
         # Pipes and devices cannot be read by offset, and a missing file should fail here.
         return FileSource(name) if os.path.isfile(name) else open_local(name)
 
     def __len__(self) -> int:
         return len(self._names())
+
+
+def _http_source(url: str, network: Network) -> Source:
+    from headrace._io.drive import DriveFile
+    from headrace._io.http import HttpSource
+
+    return HttpSource(DriveFile(url, network))
 
 
 def _outline(name: str) -> object:

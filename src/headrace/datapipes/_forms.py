@@ -93,11 +93,16 @@ _ITER = {
 # TorchData 0.9 lacked these. An old program may have its own use for one, and wins.
 _ITER_NEW = {
     "cached_map": "cached_map:CachedMapper",
+    "indexed": "indexing:Indexed",
+    "interleave": "interleaving:Interleaver",
     "load_from_archive": "archives:ArchiveReader",
+    "pack_tokens": "token_packing:TokenPacker",
     "parse_jsonl": "json_records:JsonLinesParser",
+    "parse_parquet": "parquet_rows:ParquetParser",
     "read_chunks": "chunks:ChunkReader",
     "read_from_tar": "archives:TarArchiveReader",
     "read_from_zip": "archives:ZipArchiveReader",
+    "skip_errors": "skipping:ErrorSkipper",
     "unpack": "unpacking:Unpacker",
 }
 _MAP = {

@@ -1,0 +1,1 @@
+"""Indexes of files: where each item is. Nothing here knows of pipes."""

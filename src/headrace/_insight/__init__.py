@@ -1,0 +1,1 @@
+"""A view inside a pipeline: its plan, and where the time goes."""
