@@ -15,10 +15,12 @@ from zlib import crc32
 
 import requests
 
+from headrace._io.crew import check_wanted
 from headrace._io.http_body import Body, Shelved, coding_of
 from headrace._io.http_errors import RequestError, changed_error, status_error, truncated_error
 from headrace._io.http_requests import attachment_name, finish_page, get, timestamp, wait_to_retry
 from headrace._io.network import Network
+from headrace._io.source import NoRangesError, past_the_end
 
 _SPAN = 256 << 10
 
@@ -45,14 +47,18 @@ class RemoteFile:
         digest_follows: Set by a caller that checks a digest of the whole, which makes Range safe to use
             even without a strong validator.
         joined: Parts of the file have come from different responses.
+        pinned: Something has been handed on, so another version will not do.
+        gave_range: The server has answered a request for a range as it should.
     """
+
+    gave_range = False
 
     def __init__(self, url: str, network: Network, version: Version | None = None) -> None:
         self.url, self.network = url, network
         self.version = version
         self.digest_follows = self.joined = False
         self.file_name = ""  # from Content-Disposition
-        self._pinned = version is not None  # until something is handed on, any version will do
+        self.pinned = version is not None
         self._own_range = any(name.lower() == "range" for name in network.options.get("headers") or ())
         self._ranges = not self._own_range
         self._spans: list[
@@ -80,7 +86,7 @@ class RemoteFile:
 
     def pin(self) -> Version:
         """Return the version. From now on, to meet another is an error."""
-        version, self._pinned = self.connect(), True
+        version, self.pinned = self.connect(), True
         return version
 
     def blocks(self, offset: int = 0) -> Generator[tuple[int, bytes], None, None]:
@@ -92,7 +98,8 @@ class RemoteFile:
                 body = self._take_waiting(offset) or self._open(offset if reached is None else reached)
                 at = body.start
                 for block in self._checked(body):
-                    at, self._pinned = at + len(block), True
+                    check_wanted()
+                    at, self.pinned = at + len(block), True
                     if reached is None or at > reached:
                         block = block if reached is None else block[reached - at :]
                         reached = at
@@ -108,6 +115,62 @@ class RemoteFile:
             finally:
                 if body is not None:
                     body.close()
+
+    def span(self, start: int, stop: int) -> Generator[bytes, None, None]:
+        """Yield exactly these bytes, by one request if all goes well. Once pinned, threads may share this."""
+        failures = 0
+        while start < stop:
+            body, before = None, start
+            try:
+                body = self._open_span(start, stop)
+                at, self.pinned = body.start, True
+                for piece in body.pieces(self.network.limits):
+                    check_wanted()
+                    piece, at = piece[max(0, start - at) : max(0, stop - at)], at + len(piece)
+                    if piece:
+                        start += len(piece)
+                        yield piece
+                    if at > stop:
+                        break
+                if start == before:
+                    raise truncated_error(self.url, start, body.size)
+            except Shelved:
+                continue
+            except RequestError as error:
+                failures = failures + 1 if start == before else 0
+                if start < stop:
+                    wait_to_retry(error, failures, self.network.retries)
+            finally:
+                if body is not None:
+                    body.close()
+
+    def _open_span(self, start: int, stop: int) -> Body:
+        known = self.version
+        if known is not None and known.size is not None and stop > known.size:
+            raise past_the_end(self.url, stop)
+        if not self._ranges or (known is not None and not known.strong):
+            raise self._no_ranges()
+        condition = {"If-Range": known.tag} if known is not None and known.tag else {}
+        response = self._get({"Range": f"bytes={start}-{stop - 1}", **condition})
+        if response.status_code not in (206, 416):
+            self._waiting, self._ranges = self._whole(response), False
+            raise self._no_ranges()
+        if known is None and _is_strong(response) and not coding_of(response):
+            known = Version(_tag(response), True, None, "")
+        if known is not None and (body := self._part(response, start, known)) is not None:
+            self._waiting, self.gave_range, self.joined = None, True, True
+            return body
+        response.close()
+        # The answer to a plain request tells a change, and a stored .gz from one that is gzipped in transit.
+        unknown, self._waiting = self.version is None, self._whole(self._get({}))
+        self._ranges = unknown
+        return self._open_span(start, stop)
+
+    def _no_ranges(self) -> NoRangesError:
+        return NoRangesError(
+            f"Cannot read a part of {self.url}: its server does not support ranges (Range requests), or "
+            "gives no strong ETag or Last-Modified to tell versions apart. Fetch it with download() first."
+        )
 
     def release(self) -> None:
         self._waiting = None
@@ -135,7 +198,9 @@ class RemoteFile:
 
     def _part(self, response: requests.Response, start: int, known: Version) -> Body | None:
         """Return the body of an answer to Range, unless anything about it is doubtful."""
-        span = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", response.headers.get("Content-Range", "").strip())
+        span = re.fullmatch(
+            r"(?i)bytes (\d+)-(\d+)/(\d+|\*)", response.headers.get("Content-Range", "").strip()
+        )
         if span and response.status_code == 206:
             first, stop, size = int(span[1]), int(span[2]) + 1, known.size if span[3] == "*" else int(span[3])
             if (
@@ -165,7 +230,7 @@ class RemoteFile:
             tag, strong = "", True
         found = Version(tag, strong and not body.recoded, body.size, coding_of(response))
         known = self.version
-        if known is None or not self._pinned:
+        if known is None or not self.pinned:
             self.version, self.file_name = found, attachment_name(response.headers)
         elif _differ(known, found):
             body.close()

@@ -11,7 +11,6 @@ from datetime import UTC
 from email.message import Message
 from email.utils import collapse_rfc2231_value, parsedate_to_datetime
 from functools import cache
-from time import sleep
 from typing import Any
 
 import requests
@@ -19,6 +18,7 @@ from requests.adapters import HTTPAdapter
 from requests.auth import AuthBase
 from requests.structures import CaseInsensitiveDict
 
+from headrace._io.crew import sleep
 from headrace._io.http_errors import (
     LIBRARY_ERRORS,
     InvalidRequestError,

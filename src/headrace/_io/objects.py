@@ -12,8 +12,9 @@ from typing import NamedTuple
 from zlib import crc32
 
 from headrace._core.errors import ArgumentError
+from headrace._io.crew import check_wanted
 from headrace._io.network import Network
-from headrace._io.source import BLOCK, SequentialSource
+from headrace._io.source import BLOCK, NoRangesError, SequentialSource, past_the_end
 from headrace._io.store_errors import (
     TransientError,
     TruncatedError,
@@ -59,15 +60,34 @@ class StoredObject:
     def blocks(self, offset: int) -> Generator[tuple[int, bytes], None, None]:
         """Yield consecutive ``(offset, block)``, from ``offset`` or before it. The last block is empty."""
         size = self.version.size
-        offset, span, failures = min(offset, size or 0), BLOCK, 0
-        while offset != size:
+        return self._between(min(offset, size or 0), size, BLOCK)
+
+    def span(self, start: int, stop: int) -> Generator[bytes, None, None]:
+        """Yield exactly these bytes, by one request if all goes well. Threads may share this."""
+        if self.version.size is None:
+            raise NoRangesError(
+                f"Cannot read a part of {self.url}: its store tells no size, and so supports no ranges. "
+                "Fetch it with download() first."
+            )
+        if stop > max(start, self.version.size):
+            raise past_the_end(self.url, stop)
+        for offset, block in self._between(start, stop, stop - start):
+            if offset < stop:
+                yield block[: stop - offset]
+
+    def _between(self, offset: int, stop: int | None, span: int) -> Generator[tuple[int, bytes], None, None]:
+        size, failures = self.version.size, 0
+        while stop is None or offset < stop:
             start, span = offset, min(span, self.largest_range)
             try:
-                for block in filter(None, self._read(start, min(start + span, size or span))):
+                for block in filter(None, self._read(start, min(start + span, stop or span))):
+                    check_wanted()
                     if size is not None and offset + len(block) > size:
                         raise changed_error(self.url)
                     offset += len(block)
                     yield offset - len(block), block
+                    if stop != size and offset >= (stop or 0):
+                        break
                 if size is None:
                     break
                 if offset == start:
@@ -113,6 +133,8 @@ class StoredObject:
 class ObjectSource(SequentialSource):
     """Fetches nothing until it is read."""
 
+    remote = True
+
     def __init__(self, stored: StoredObject) -> None:
         super().__init__(stored.url)
         self._stored = stored
@@ -122,6 +144,12 @@ class ObjectSource(SequentialSource):
 
     def _restarts_for(self, distance: int) -> bool:
         return distance > BLOCK and self._stored.version.size is not None
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        return b"".join(self._stored.span(offset, offset + size))
+
+    def has_ranges(self) -> bool:
+        return self._stored.version.size is not None
 
     def size(self) -> int | None:
         size = self._stored.version.size

@@ -18,6 +18,10 @@ _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _HEAD_BYTES = 4096
 
 
+class NoRangesError(ReadError):
+    """A remote file can be read only from its start."""
+
+
 class Source:
     """Bytes with a name.
 
@@ -27,6 +31,7 @@ class Source:
         random_access: Reading at any offset is cheap. If not, read forwards and once.
         rewindable: Reading at an earlier offset is possible, if perhaps slow.
         holds_bytes: It pickles as its content, or not at all, rather than as a description.
+        remote: Each read may cost a request. To read here and there, use ``read_range``.
     """
 
     __slots__ = ("__weakref__", "name")
@@ -35,6 +40,7 @@ class Source:
     random_access = True
     rewindable = True
     holds_bytes = False
+    remote = False
 
     def read_at(self, offset: int, size: int) -> bytes:
         """Return 1 to ``size`` bytes, or ``b""`` at the true end. A source that is cut short raises."""
@@ -66,6 +72,19 @@ class Source:
             done += len(part)
         return b"".join(parts)
 
+    def read_range(self, offset: int, size: int) -> bytes:
+        """Return exactly these bytes, or raise. Any number of threads may call it at once.
+
+        A remote source fetches just them, always of one version, or raises ``NoRangesError``.
+        """
+        if len(data := self.read_fully(offset, size)) < size:
+            raise past_the_end(self.name, offset + size)
+        return data
+
+    def has_ranges(self) -> bool:
+        """Say whether ``read_range`` works. It may take a request to find out."""
+        return self.rewindable
+
     def window_at(self, offset: int, size: int) -> tuple[bytes, int]:
         """Return bytes that include ``offset``, and where they begin: what is at hand, or about ``size``."""
         return self.read_at(offset, size), offset
@@ -81,6 +100,10 @@ class Source:
         while block := self.read_at(offset, size):
             offset += len(block)
             yield block
+
+
+def past_the_end(name: str, stop: int) -> ReadError:
+    return ReadError(f"{name} is truncated: it ends before byte {stop:,}. Fetch the file again.")
 
 
 def is_described(source: Source | None) -> bool:
@@ -140,6 +163,18 @@ class SliceSource(Source):
     def rewindable(self) -> bool:  # type: ignore[override]
         return self.parent.rewindable
 
+    @property
+    def remote(self) -> bool:  # type: ignore[override]
+        return self.parent.remote
+
+    def has_ranges(self) -> bool:
+        return self.parent.has_ranges()
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        if self.length is not None and size and offset + size > self.length:
+            raise past_the_end(self.name, offset + size)
+        return self.parent.read_range(self.start + offset, size)
+
     def read_at(self, offset: int, size: int) -> bytes:
         if self.length is None:
             return self.parent.read_at(self.start + offset, size)
@@ -189,10 +224,13 @@ class SequentialSource(Source):
         self._block, self._block_start = b"", 0
         self._lock, self._pid = RLock(), os.getpid()
 
-    def read_at(self, offset: int, size: int) -> bytes:
+    def _own_lock(self) -> RLock:
         if self._pid != os.getpid():  # a forked child must not share its parent's connection
             self._forget()
-        with self._lock:
+        return self._lock
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        with self._own_lock():
             if not 0 <= offset - self._block_start < len(self._block):
                 if offset < len(self._head):
                     return self._head[offset : offset + size]
@@ -232,7 +270,7 @@ class SequentialSource(Source):
         return self._end
 
     def release(self) -> None:
-        with self._lock:
+        with self._own_lock():
             if self._producer is not None:
                 self._producer.close()
             self._producer, self._block, self._block_start = None, b"", 0

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from headrace._core.errors import HeadraceError, NotFoundError, ReadError, redact
+from headrace._io.crew import sleep
 from headrace._io.network import Network
 
 T = TypeVar("T")
@@ -101,7 +101,7 @@ def wait_or_raise(error: Exception, failures: int, network: Network) -> None:
         error.add_note(f"This was try {failures}. HEADRACE_RETRIES sets how many may follow the first.")
         raise error
     if failures:
-        time.sleep(min(_FIRST_WAIT * 2 ** min(failures - 1, 16), _LONGEST_WAIT))
+        sleep(min(_FIRST_WAIT * 2 ** min(failures - 1, 16), _LONGEST_WAIT))
 
 
 def attempt(url: str, network: Network, call: Callable[[], T]) -> T:
