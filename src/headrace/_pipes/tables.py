@@ -7,22 +7,19 @@ from itertools import chain, islice
 from typing import Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, ReadError
+from headrace._core.errors import ArgumentError, ArgumentTypeError
 from headrace._core.extras import require
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
-from headrace._io.stream import Stream, rest_of
+from headrace._io.source import Source
+from headrace._io.stream import rest_of
 from headrace._pipes.batching import check_sizes
 from headrace._pipes.reading import Reading, named_stream, read_each
 
 
-class ParquetError(ReadError, ValueError):
-    """A Parquet file is truncated or corrupt, or is not one."""
-
-
-def _arrow(module: str = "pyarrow") -> Any:
-    return require(module, extra="parquet", purpose="Making tables")
+def _arrow() -> Any:
+    return require("pyarrow", extra="parquet", purpose="Making tables")
 
 
 def _schema(dtype: Any) -> Any:
@@ -137,37 +134,21 @@ class ParquetDataFrameLoader(IterDataPipe[Any]):
         return read_each(cursor, self.source_dp, self._begin)
 
     def _begin(self, item: Any, position: Mark) -> Reading[Any]:
-        from headrace._io.spool import with_random_access
-
         name, stream = named_stream(item, self)
         source = rest_of(stream)
-        if not (source.rewindable and source.parent is None):  # a remote file is read by ranges
-            source = with_random_access(source, self._limits)
-        blocks = self._row_groups(name, Stream(source), position or 0)
+        blocks = self._row_groups(name, source, position or 0)
         return Reading(name, blocks, source.stamp, lambda group, tables, index: f"{name}, row group {group}")
 
-    def _row_groups(self, name: str, stream: Stream, first: int) -> Iterator[tuple[int, list[Any]]]:
+    def _row_groups(self, name: str, source: Source, first: int) -> Iterator[tuple[int, list[Any]]]:
+        from headrace._io.parquet import ParquetFile
+
         schema = _schema(self.dtype)
         columns = self.columns if self.columns is not None or schema is None else schema.names
-        try:
-            file = _arrow("pyarrow.parquet").ParquetFile(
-                stream, pre_buffer=False, page_checksum_verification=True
-            )
-            known = file.schema_arrow.names
-            if unknown := [
-                each for each in columns or () if each not in known and each.partition(".")[0] not in known
-            ]:
-                raise ArgumentError(f"{name} has no column {unknown[0]!r}. It has: {', '.join(known)}.")
-            for group in range(first, file.num_row_groups):
-                table = file.read_row_group(group, columns, use_threads=self.use_threads)
-                yield group, [table if schema is None else _cast(name, table, schema)]
-        except (OSError, ValueError) as error:
-            if isinstance(error, HeadraceError):
-                raise
-            raise ParquetError(
-                f"{name} is truncated, corrupt or no Parquet file: {error} Fetch it again."
-            ) from error
-        stream.close()
+        file = ParquetFile(source, columns, self._limits)
+        tables = file.tables(range(first, len(file.row_counts)), use_threads=self.use_threads)
+        for group, table in enumerate(tables, first):
+            yield group, [table if schema is None else _cast(name, table, schema)]
+        source.release()
 
 
 def _cast(name: str, table: Any, schema: Any) -> Any:
