@@ -96,7 +96,8 @@ def _saved(loader: Loader[Any]) -> str:
 
 
 def _progress(state: str) -> Any:
-    return [progress(Slot(*slot).mark) for slot in json.loads(state)["slots"]]
+    saved = json.loads(state)
+    return saved.get("position") or [progress(Slot(*slot).mark) for slot in saved["slots"]]
 
 
 def _comparable(item: Any) -> Any:

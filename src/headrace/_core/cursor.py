@@ -11,6 +11,7 @@ from headrace._core.marks import Mark, counted, replay
 from headrace._core.seeds import derive, draw_seed
 
 if TYPE_CHECKING:
+    from headrace._core.orders import Share
     from headrace._core.user_pipes import Scope
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class Run:
         self.shared: dict[Node, Any] = {}  # what a pipe keeps for all of its cursors in this run
         self.lane = 0
         self.sharded: Container[int] = ()  # the ids of the pipes below a sharding point
+        self.shares: dict[int, Share] = {}  # by id: the positions that a pipe gets, if they are dealt
         self._seed = seed
         if seed is not None:
             for entry in graph.scan().values():

@@ -11,7 +11,11 @@ from headrace._core.seeds import derive
 from headrace._loader.slots import Slot, deal, fresh_slots
 
 FORMAT = "headrace-checkpoint"
-VERSION = 1
+# A checkpoint by position is version 2. One by lanes is still version 1, which older releases can read.
+_FIELDS = {
+    1: ("seed", "epoch", "lanes", "rank", "world_size", "sharding", "slots", "repeating", "steps"),
+    2: ("seed", "epoch", "rank", "world_size", "position"),
+}
 _STEPS_SPELLED_OUT = 40
 
 
@@ -23,6 +27,8 @@ class Checkpoint(NamedTuple):
         slots: What is left of this epoch, in the order of their turns. None if it has not begun.
         repeating: The slots are only padding.
         steps: How many steps of this epoch the ranks have taken together. 0 if they do not keep in step.
+        position: If the items are dealt by position, how many of them all the ranks have passed. It then
+            stands in for the four above.
     """
 
     seed: int
@@ -34,9 +40,14 @@ class Checkpoint(NamedTuple):
     slots: list[Slot] | None = None
     repeating: bool = False
     steps: int = 0
+    position: int | None = None
 
     def next_epoch(self) -> Checkpoint:
-        return self._replace(epoch=self.epoch + 1, slots=None, repeating=False, steps=0)
+        return self.afresh()._replace(epoch=self.epoch + 1)
+
+    def afresh(self) -> Checkpoint:
+        """Return the start of this epoch."""
+        return self._replace(slots=None, repeating=False, steps=0, position=self.position and 0)
 
     def remaining(self) -> list[Slot]:
         return fresh_slots(self.lanes, self.rank, self.world_size) if self.slots is None else self.slots
@@ -57,10 +68,11 @@ def fingerprint(graph: Graph) -> list[str]:
 def write(checkpoint: Checkpoint, steps: list[str]) -> dict[str, Any]:
     import json
 
-    content = json.loads(json.dumps(checkpoint._asdict()))
+    version = 1 if checkpoint.position is None else 2
+    content = json.loads(json.dumps({name: getattr(checkpoint, name) for name in _FIELDS[version]}))
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": version,
         "pipeline": list(steps),
         **content,
         "check": _check(content),
@@ -74,13 +86,13 @@ def read(state: Any, steps: list[str]) -> Checkpoint:
         raise CheckpointError(
             f"This is not a headrace checkpoint: {repr(state)[:80]}. Pass what Loader.state_dict() returned."
         )
-    if state.get("version") != VERSION:
-        raise other_version("checkpoint", state.get("version"), VERSION)
-    content = {key: state.get(key) for key in Checkpoint._fields}
+    if state.get("version") not in list(_FIELDS):
+        raise other_version("checkpoint", state.get("version"), max(_FIELDS))
+    content = {key: state.get(key) for key in _FIELDS[state["version"]]}
     if state.get("check") != _check(content) or not isinstance(state.get("pipeline"), (list, tuple)):
         raise CheckpointError("The checkpoint is damaged: its checksum does not match. Use an earlier one.")
     check_same_pipeline(state["pipeline"], steps)
-    found = Checkpoint(**json.loads(json.dumps(content)))
+    found = Checkpoint(**{"lanes": content["world_size"], **json.loads(json.dumps(content))})
     return found._replace(
         sharding=found.sharding and [(consumer, source) for consumer, source in found.sharding],
         slots=found.slots and [Slot(*slot) for slot in found.slots],
@@ -119,10 +131,7 @@ def share_of(saved: list[Checkpoint], rank: int, world_size: int) -> Checkpoint:
         # A rank that did not wait for the others may be past the end of the epoch, but no further.
         same_step = each.steps == first.steps or each.epoch > first.epoch
         if not (same_run and same_step) or each.epoch > first.epoch + (each.slots is None):
-            raise CheckpointError(
-                f"The checkpoints of ranks {first.rank} and {each.rank} are from different runs or steps. "
-                "Pass those that the ranks took at the same step."
-            )
+            raise _out_of_step(first, each)
     if first.world_size == world_size:
         return saved[rank]
     current = [each for each in saved if each.epoch == first.epoch]
@@ -132,3 +141,24 @@ def share_of(saved: list[Checkpoint], rank: int, world_size: int) -> Checkpoint:
         return start
     turns = zip_longest(*(each.remaining() for each in current if not each.repeating))
     return start._replace(slots=deal((slot for turn in turns for slot in turn if slot), rank, world_size))
+
+
+def position_of(saved: list[Checkpoint], rank: int, world_size: int, length: int) -> Checkpoint:
+    """Like ``share_of``, for an order of ``length`` positions. Any one checkpoint is enough."""
+    own = (each for each in saved if (each.rank, each.world_size) == (rank, world_size))
+    first = next(own, None) or min(saved, key=lambda each: (each.epoch, each.position))
+    for each in saved:
+        same_step = (each.epoch, each.position) == (first.epoch, first.position)
+        # Ranks that do not wait for each other keep their own places, and one with less to do ends sooner.
+        has_ended = (first.position or 0) + each.rank >= length and each.epoch - first.epoch in (0, 1)
+        same_run = (each.seed, each.world_size) == (first.seed, first.world_size)
+        if not (same_run and (same_step or has_ended or each.world_size == world_size)):
+            raise _out_of_step(first, each)
+    return first._replace(lanes=world_size, rank=rank, world_size=world_size)
+
+
+def _out_of_step(one: Checkpoint, other: Checkpoint) -> CheckpointError:
+    return CheckpointError(
+        f"The checkpoints of ranks {one.rank} and {other.rank} are from different runs or steps. "
+        "Pass those that the ranks took at the same step."
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from operator import index
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 from headrace._core.errors import ArgumentError, ArgumentTypeError, CheckpointError, UsageError
 from headrace._core.graph import Graph
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
+from headrace._core.marks import counted
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import draw_seed
 from headrace._loader import checkpoint
@@ -19,13 +20,14 @@ from headrace._loader.hosting import InThisThread, LocalWorkers, Workers, check_
 from headrace._loader.lane import Feed
 from headrace._loader.ranks import Group, find_rank
 from headrace._loader.recipes import LaneRecipe, Order, check_can_be_lanes, lane_length
-from headrace._loader.slots import Slot, fresh_slots
+from headrace._loader.slots import fresh_slots
 from headrace._loader.uneven import Dropping, InStep, Padding, Sharing
 from headrace._pipes.converting import MapToIterConverter
 from headrace._pipes.prefetching import current_gpu
 
 if TYPE_CHECKING:
     from headrace._loader.pool import Pool
+    from headrace._loader.positions import Chain
 
 T_co = TypeVar("T_co", covariant=True)
 _UNEVEN = ("drop", "pad", "share", "keep")
@@ -106,7 +108,8 @@ class Loader(Generic[T_co]):
         lanes = lanes or world_size * max(1, workers._count)
         if self._group is not None:
             seed, lanes = self._group.first_ranks((seed, lanes))
-        self._start = Checkpoint(seed, 0, lanes, rank, world_size)
+        self._chain, self._workers = _chain_of(self._graph), workers._count
+        self._start = Checkpoint(seed, 0, lanes, rank, world_size, position=0 if self._chain else None)
         self._epoch: _Epoch | None = None  # the one that began at _start, once it has
         self._steps: list[str] | None = None
         self._closed = False
@@ -129,56 +132,65 @@ class Loader(Generic[T_co]):
             self._start = self._start.next_epoch()
         self._epoch = self._steps = None
         if self._group is None or self._uneven == "keep":
-            self._epoch = _Epoch(_feed(self._hosts, self._gpu, self._order(), self._start.remaining()))
+            self._epoch = _Epoch(self._feeder()(self._planned()))
         else:
             self._epoch = _Epoch(self._in_step(self._group))
-        return chain(self._epoch.feed.items(), self._epoch)
+        items = self._epoch.feed.items()
+        if self._start.position is not None:
+            items, self._epoch.given = counted(items)
+        return chain(items, self._epoch)
 
-    def _order(self) -> Order:
+    def _feeder(self) -> Callable[[Checkpoint], Feed]:
+        """Return what makes a feed from a place. It must not hold the loader, which its feeds would then."""
+        return partial(_feed, self._hosts, self._gpu, self._workers)
+
+    def _planned(self) -> Checkpoint:
+        """Return where the next epoch starts, having decided where the lanes divide the items."""
         start = self._start
-        if start.sharding is None and start.lanes > 1:
+        if start.position is None and start.sharding is None and start.lanes > 1:
             from headrace._loader.planning import plan  # it loads every family of pipes
 
             check_replicable(self._graph)
             check_can_be_lanes(self._graph, start.world_size)
             start = self._start = start._replace(sharding=plan(self._graph, start.lanes))
-        return Order(start.seed, start.epoch, start.lanes, start.sharding or [], start.rank)
+        return start
 
     def _in_step(self, group: Group) -> Feed:
         feeds: list[Feed] = []
+        feed_from = self._feeder()
 
         def begin() -> dict[str, object]:
-            order, start = self._order(), self._start
-            feeds.append(_feed(self._hosts, self._gpu, order, start.remaining()))
+            start = self._planned()
+            feeds.append(feed_from(start))
             self._steps = checkpoint.fingerprint(self._graph)
             return {
                 "pipeline": self._steps,
                 "policy for uneven ranks": self._uneven,
-                "epoch": order.epoch,
-                "checkpoint": (start.slots is None, start.steps),
-                "seed": order.seed,
-                "lanes": order.lanes,
-                "sharding point": order.plan,
+                "epoch": start.epoch,
+                "checkpoint": (start.slots is None, start.steps, start.position),
+                "seed": start.seed,
+                "lanes": start.lanes,
+                "sharding point": start.sharding or [],
             }
 
         topic = group.agree(begin)
         if self._uneven != "pad":
             return (Dropping if self._uneven == "drop" else Sharing)(feeds[0], group, topic)
-        start, feed_of = self._start, partial(_feed, self._hosts, self._gpu, self._order())
-        own, everyones = (
-            fresh_slots(start.lanes, start.rank, start.world_size),
-            fresh_slots(start.lanes, 0, 1),
-        )
-        return Padding(feeds[0], group, topic, lambda: map(feed_of, (own, everyones)), start.repeating)
+        own = self._start.afresh()
+        repeats = own, own._replace(rank=0, world_size=1)
+        return Padding(feeds[0], group, topic, lambda: map(feed_from, repeats), self._start.repeating)
 
     def __len__(self) -> int:
         """Return how many items this rank gets in a whole epoch, if the pipe knows its length."""
-        order, (_, _, lanes, rank, world_size, *_) = self._order(), self._start
-        lengths = [lane_length(self._graph.root, order, lane, self) for lane in range(lanes)]
-        counts = [
-            sum(len(range(s.skip, lengths[s.lane], s.step)) for s in fresh_slots(lanes, each, world_size))
-            for each in range(world_size)
-        ]
+        _, _, lanes, rank, world_size, *_ = start = self._planned()
+        if self._chain is not None and start.position is not None:
+            counts = [self._chain.length(each, world_size) for each in range(world_size)]
+        else:
+            lengths = [lane_length(self._graph.root, order_of(start), lane, self) for lane in range(lanes)]
+            counts = [
+                sum(len(range(s.skip, lengths[s.lane], s.step)) for s in fresh_slots(lanes, each, world_size))
+                for each in range(world_size)
+            ]
         by_policy = {"drop": min(counts), "pad": max(counts), "share": sum(counts) // world_size}
         return by_policy.get(self._uneven, counts[rank])
 
@@ -187,6 +199,10 @@ class Loader(Generic[T_co]):
         now = self._start
         if self._epoch is not None and (feed := self._epoch.feed).finished:
             now = now.next_epoch()
+        elif self._epoch is not None and self._chain is not None and now.position is not None:
+            now = now._replace(
+                position=now.position + self._epoch.given() * self._chain.batch * now.world_size
+            )
         elif self._epoch is not None:
             now = now._replace(slots=feed.slots(), repeating=isinstance(feed, Padding) and feed.repeating)
             if isinstance(feed, InStep):
@@ -199,13 +215,20 @@ class Loader(Generic[T_co]):
     def load_state_dict(self, state: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
         """Make the next ``iter()`` go on from this rank's checkpoint, with its seed and lanes.
 
-        To go on with another world size, pass a list of the checkpoints of all the old ranks.
+        To go on with another world size, pass a list of the checkpoints of all the old ranks. For an
+        indexed pipe that is dealt by position, any one of them is enough.
         """
         steps = checkpoint.fingerprint(self._graph)
         states = state if isinstance(state, (list, tuple)) and state else [state]
         saved = [checkpoint.read(each, steps) for each in states]
-        start = checkpoint.share_of(saved, self._start.rank, self._start.world_size)
-        if self._lanes_given not in (None, start.lanes):
+        rank, world_size = self._start.rank, self._start.world_size
+        if all(each.position is None for each in saved):
+            start = checkpoint.share_of(saved, rank, world_size)
+        elif self._chain is not None and all(each.position is not None for each in saved):
+            start = checkpoint.position_of(saved, rank, world_size, len(self._chain.source))
+        else:
+            raise CheckpointError("These checkpoints are not of this pipeline. Start afresh without them.")
+        if start.position is None and self._lanes_given not in (None, start.lanes):
             if start.slots is not None:
                 raise CheckpointError(
                     f"The checkpoint was taken in the middle of an epoch with lanes={start.lanes}, but this "
@@ -245,13 +268,22 @@ class _Epoch(Iterator[Any]):
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
+        self.given: Callable[[], int] = lambda: 0  # counted only where items are dealt by position
 
     def __next__(self) -> Any:
         raise StopIteration if self.feed.finished else UsageError(self.why_stopped)
 
 
-def _feed(hosts: InThisThread | Pool, gpu: int | None, order: Order, slots: list[Slot]) -> Feed:
-    feed = hosts.feed(order, slots)
+def order_of(start: Checkpoint, workers: int = 0) -> Order:
+    if start.position is None:
+        return Order(start.seed, start.epoch, start.lanes, start.sharding or [], start.rank)
+    dealt = start.position + start.rank, start.world_size
+    return Order(start.seed, start.epoch, max(1, workers), [], start.rank, dealt)
+
+
+def _feed(hosts: InThisThread | Pool, gpu: int | None, workers: int, start: Checkpoint) -> Feed:
+    order = order_of(start, workers)
+    feed = hosts.feed(order, start.remaining() if order.dealt is None else fresh_slots(order.lanes, 0, 1))
     if gpu is None:
         return feed
     from headrace._loader.pinning import Pinned
@@ -269,6 +301,14 @@ def _graph_of(pipe: Any) -> Graph:
     graph = Graph(pipe)
     graph.scan()  # now, before a user's pipe can add to its attributes by running
     return graph
+
+
+def _chain_of(graph: Graph) -> Chain | None:
+    if not any(getattr(entry.node, "_is_index", False) for entry in graph.scan().values()):
+        return None
+    from headrace._loader.positions import chain_of
+
+    return chain_of(graph.root)
 
 
 def _check_at_least(least: int, **numbers: float | None) -> None:

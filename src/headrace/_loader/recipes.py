@@ -29,11 +29,17 @@ class Recipe:
 
 
 class Order(NamedTuple):
+    """Attributes:
+    dealt: This rank's first position and the world size, if items are dealt by position. The lanes are
+        then this rank's alone. See ``positions``.
+    """
+
     seed: int
     epoch: int
     lanes: int
     plan: Plan
     rank: int
+    dealt: tuple[int, int] | None = None
 
 
 class LaneRecipe(Recipe):
@@ -49,7 +55,7 @@ class LaneRecipe(Recipe):
             seed_global_generators(derive(order.seed, order.epoch, "worker", order.rank, process))
         kept, self._graphs, cursors = self._graphs, {}, []
         for slot in slots:
-            key: object = slot.lane, order.lanes, tuple(order.plan)
+            key: object = slot.lane, order.lanes, tuple(order.plan), order.dealt is None
             while key in self._graphs:  # another part of the same lane
                 key = (key,)
             alone = process is not None and len(slots) == 1
@@ -60,7 +66,13 @@ class LaneRecipe(Recipe):
 
 def cursor_at(graph: Graph, order: Order, slot: Slot) -> Cursor:
     run = Run(graph, order.seed, order.epoch, resumed=slot.mark is not None)
-    if order.lanes > 1:
+    if order.dealt is not None:
+        from headrace._loader.positions import chain_of
+
+        chain = chain_of(graph.root)
+        assert chain is not None
+        run.shares = chain.shares(*order.dealt, slot.lane, order.lanes)
+    elif order.lanes > 1:
         run.lane, run.sharded = slot.lane, sharding_points(graph)[1]
     return Cursor(graph.root, run, slot.mark)
 
@@ -71,7 +83,7 @@ def lane_graph(pipe: Node, order: Order, lane: int, has_company: bool) -> Graph:
     if has_company:
         for node in filter(is_users, nodes):
             _own_attributes(node, nodes)
-    if order.lanes > 1:
+    if order.lanes > 1 and order.dealt is None:
         for point in sharding_points(Graph(root))[0]:
             _shard(point, lane, order.lanes)
     for turn, (consumer, source) in enumerate(order.plan):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import Context
 from itertools import islice
 from typing import Any, TypeVar
@@ -12,15 +12,18 @@ from headrace._core.errors import ArgumentError, ArgumentTypeError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.lengths import source_length
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
-from headrace._core.marks import counted
+from headrace._core.orders import BlockOrder, Permutation, Share
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import drain_randomly
+from headrace._pipes.batching import check_sizes
 from headrace._pipes.columns import check_callable
 from headrace._pipes.map_style import OutOfRangeError
 from headrace._pipes.shuffling import RandomPipe
 from headrace._pipes.uneven import SampleMultiplexer
 
 T = TypeVar("T")
+_GROUP = 256
+_BLOCKS_A_BUFFER = 16
 
 
 class _ByIndex(IterDataPipe[T]):
@@ -34,23 +37,31 @@ class _ByIndex(IterDataPipe[T]):
         self.datapipe = datapipe
         self.indices = indices
 
-    def _indices(self) -> Sequence[Any]:
-        return range(source_length(self.datapipe)) if self.indices is None else self.indices
+    @property
+    def _by_position(self) -> bool:
+        """It reads an index of files, in an order that can be entered anywhere."""
+        return any(getattr(node, "_is_index", False) for node, _, _ in Graph(self.datapipe).scan().values())
 
-    def _values(self, cursor: Cursor, order: Any) -> Iterator[T]:
-        before = cursor.saved_or(0)
-        first, step = cursor.stride
-        first += before * step
-        mine = order[first::step] if isinstance(order, range) else islice(order, first, None, step)
-        indices, given = counted(mine)
-        cursor.save = lambda: before + given()
-        index = None
-        cursor.where = lambda: f"index {index!r}"
-        for index in indices:
-            try:
-                yield self.datapipe[index]
-            except Exception as error:
-                cursor.failed(error)
+    def _positions(self, cursor: Cursor) -> Iterator[list[int]]:
+        """Yield what is left of this cursor's share of the positions, in groups."""
+        share = cursor.run.shares.get(id(self)) or Share.every(*cursor.stride)
+        yield from _grouped(share.positions(cursor.saved_or(0), len(self)))
+
+    def _values(self, cursor: Cursor, places: Iterable[list[int]]) -> Iterator[T]:
+        """Yield the items at these groups of places in ``indices``."""
+        given, index, pipe, indices = cursor.saved_or(0), None, self.datapipe, self.indices
+        if indices is not None and not isinstance(indices, (list, tuple, range)):
+            indices = list(indices)  # such as a dict's keys
+        cursor.save = lambda: given
+        cursor.where = lambda: None if index is None else pipe._place(index)
+        groups = places if indices is None else ([indices[place] for place in group] for group in places)
+        for group, read in _one_ahead((group, pipe._reader(group)) for group in groups):
+            for index in group:
+                given += 1
+                try:
+                    yield read(index)
+                except Exception as error:
+                    cursor.failed(error)
 
     def _inputs(self) -> list[Node]:
         return [self.datapipe]
@@ -59,7 +70,18 @@ class _ByIndex(IterDataPipe[T]):
         return {"length": len(self)}
 
     def __len__(self) -> int:
-        return len(self._indices())
+        return source_length(self.datapipe) if self.indices is None else len(self.indices)
+
+
+def _grouped(places: Iterator[int]) -> Iterator[list[int]]:
+    return iter(lambda: list(islice(places, _GROUP)), [])
+
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    held = list(islice(items, 1))
+    while held:
+        held += islice(items, 1)
+        yield held.pop(0)
 
 
 class MapToIterConverter(_ByIndex[T]):
@@ -73,27 +95,63 @@ class MapToIterConverter(_ByIndex[T]):
         super().__init__(datapipe, indices)
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        return self._values(cursor, self._indices())
+        return self._values(cursor, self._positions(cursor))
 
 
 class Shuffler(_ByIndex[T], RandomPipe[T]):
     """An iterable pipe over a random permutation of a map pipe's ``indices``, by default all.
 
+    After ``.indexed()`` the permutation takes constant memory and resumes at once.
+
+    Args:
+        block_size: Shuffle blocks of this many neighbours, so that remote data comes in few requests.
+        buffer_size: With ``block_size``, how many items are then mixed together. By default 16 blocks.
+
     >>> sorted(hr.datapipes.map.SequenceWrapper("abc").shuffle())
     ['a', 'b', 'c']
     """
 
-    def __init__(self, datapipe: MapDataPipe[T], *, indices: Sequence[Any] | None = None) -> None:
+    block_size: int | None = None
+    buffer_size: int | None = None
+
+    def __init__(
+        self,
+        datapipe: MapDataPipe[T],
+        *,
+        indices: Sequence[Any] | None = None,
+        block_size: int | None = None,
+        buffer_size: int | None = None,
+    ) -> None:
         super().__init__(datapipe, indices)
+        check_sizes(block_size=block_size, buffer_size=buffer_size)
+        if block_size is None and buffer_size is not None:
+            raise ArgumentError(
+                "A map pipe is shuffled as a whole, with no buffer. Leave buffer_size out, or add block_size."
+            )
+        self.block_size = block_size
+        self.buffer_size = block_size and (buffer_size or _BLOCKS_A_BUFFER * block_size)
+
+    @property
+    def _by_position(self) -> bool:
+        return self.block_size is None and super()._by_position
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        indices = self._indices()
-        return self._values(
-            cursor, drain_randomly(list(indices), self._seed_for(cursor)) if self._enabled else indices
+        if not self._enabled:
+            return self._values(cursor, self._positions(cursor))
+        return self._values(cursor, self._shuffled(cursor, self._seed_for(cursor)))
+
+    def _shuffled(self, cursor: Cursor, seed: int) -> Iterator[list[int]]:
+        (first, step), given = cursor.stride, cursor.saved_or(0)
+        if self.block_size and self.buffer_size:
+            return BlockOrder(len(self), self.block_size, self.buffer_size, seed).windows(first, step, given)
+        if self._by_position:
+            return map(Permutation(len(self), seed).at, self._positions(cursor))
+        return _grouped(
+            islice(drain_randomly(list(range(len(self))), seed), first + given * step, None, step)
         )
 
     def _settings(self) -> dict[str, Any]:
-        return {"length": len(self), "shuffle": self._enabled}
+        return {"length": len(self), "shuffle": self._enabled, **self._named("block_size", "buffer_size")}
 
 
 class IterToMapConverter(MapDataPipe[Any]):

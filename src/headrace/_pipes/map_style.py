@@ -26,6 +26,11 @@ def out_of_range(index: object, pipe: object) -> OutOfRangeError:
     return OutOfRangeError(f"Index {index!r} is out of range for this {type(pipe).__name__}.")
 
 
+def _passes_on(pipe: MapDataPipe[Any], kind: Any, *sources: object) -> bool:
+    """Say whether ``pipe`` reads map pipes just as ``kind`` does. A user's subclass may not."""
+    return type(pipe).__getitem__ is kind.__getitem__ and all(map(is_map_pipe, sources))
+
+
 def identity(item: T) -> T:
     return item
 
@@ -74,6 +79,17 @@ class Mapper(MapDataPipe[T]):
 
     def __getitem__(self, index: Any) -> T:
         return self.fn(self.datapipe[index])
+
+    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T]:
+        if not _passes_on(self, Mapper, self.datapipe):
+            return self.__getitem__
+        fn, read = self.fn, self.datapipe._reader(indices)
+        return lambda index: fn(read(index))
+
+    def _place(self, index: Any) -> str:
+        return (
+            self.datapipe._place(index) if _passes_on(self, Mapper, self.datapipe) else super()._place(index)
+        )
 
     def _settings(self) -> dict[str, Any]:
         return self._named("fn")
@@ -158,6 +174,10 @@ def _has(pipe: Any, position: int) -> bool:
         return False
 
 
+def _all_within(indices: Sequence[Any], length: int) -> bool:
+    return all(isinstance(index, int) and 0 <= index < length for index in indices)
+
+
 class _Combination(MapDataPipe[T]):
     def __init__(self, *datapipes: MapDataPipe[Any]) -> None:
         if not datapipes:
@@ -180,12 +200,33 @@ class Concater(_Combination[T]):
     """
 
     def __getitem__(self, index: int) -> T:
+        number, position = self._part(index)
+        return self.datapipes[number][position]  # type: ignore[no-any-return]
+
+    def _part(self, index: int) -> tuple[int, int]:
+        """Return which pipe has the item, and its index there."""
         position = _from_the_front(index, self)
-        for pipe in self.datapipes:
+        for number, pipe in enumerate(self.datapipes):
             if position < (length := len(pipe)):
-                return pipe[position]  # type: ignore[no-any-return]
+                return number, position
             position -= length
         raise out_of_range(index, self)
+
+    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T]:
+        if not (_passes_on(self, Concater) and _all_within(indices, len(self))):
+            return self.__getitem__
+        parts = {index: self._part(index) for index in indices}
+        readers = [
+            pipe._reader([parts[index][1] for index in indices if parts[index][0] == number])
+            for number, pipe in enumerate(self.datapipes)
+        ]
+        return lambda index: readers[parts[index][0]](parts[index][1])
+
+    def _place(self, index: Any) -> str:
+        if not (_passes_on(self, Concater) and _all_within([index], len(self))):
+            return super()._place(index)
+        number, position = self._part(index)
+        return self.datapipes[number]._place(position)  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         return sum(map(len, self.datapipes))
@@ -203,6 +244,17 @@ class Zipper(_Combination[tuple[Any, ...]]):
         if isinstance(index, int) and index < 0:  # the ends of pipes of different lengths are no pair
             index = _from_the_front(index, self)
         return tuple([pipe[index] for pipe in self.datapipes])
+
+    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
+        if not (_passes_on(self, Zipper) and _all_within(indices, len(self))):
+            return self.__getitem__
+        readers = [pipe._reader(indices) for pipe in self.datapipes]
+        return lambda index: tuple([read(index) for read in readers])
+
+    def _place(self, index: Any) -> str:
+        if not (_passes_on(self, Zipper) and _all_within([index], len(self))):
+            return super()._place(index)
+        return " and ".join(dict.fromkeys(pipe._place(index) for pipe in self.datapipes))
 
     def __len__(self) -> int:
         return min(map(len, self.datapipes))
