@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace._core.errors import CheckpointError, redact
-from headrace._core.graph import Graph, Node, function_name
-from headrace._core.marks import Mark, counted, replay
+from headrace._core.errors import CheckpointError
+from headrace._core.failures import Failure, add_note, note_for
+from headrace._core.graph import Graph, Node
+from headrace._core.marks import Mark, counted, progress, replay
 from headrace._core.seeds import derive, draw_seed
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ class Cursor:
             next. It outlives the operator's generator, and must not refer to it.
         where: Set by readers. Returns the file and member or line being read, for error notes.
         on_error: Inherited from below. Takes the errors that are to be skipped rather than raised.
+        file_mark: Set by readers, whose errors come while they parse ahead of their own mark. Returns the
+            input's mark before the file being read.
         passes: Which pass this is, for each repeating step below.
         wants_bytes: The consumer reads each stream whole, so ``bytes`` may stand in for a stream.
         stride: The first item and the step. Set only on a pipe that ``_skips_unread``.
@@ -78,6 +81,7 @@ class Cursor:
         self.save: Callable[[], Mark] = lambda: saved
         self.where: Callable[[], str | None] = lambda: None
         self.on_error: Callable[[Exception], None] | None = None
+        self.file_mark: Callable[[], Mark] | None = None
         self.epoch = run.epoch
         self.passes: tuple[int, ...] = ()
         self.wants_bytes = False
@@ -158,9 +162,12 @@ class Cursor:
         self.save = count
         return passing
 
-    def follow(self, upstream: Cursor) -> None:
-        """Say that the item in hand comes from wherever ``upstream`` is reading."""
-        self.where = lambda: upstream.where()
+    def follow(self, *upstreams: Cursor) -> None:
+        """Say that the item in hand comes from wherever these are reading."""
+        if len(upstreams) == 1:
+            self.where = lambda: upstreams[0].where()
+        else:
+            self.where = lambda: " and ".join(filter(None, (each.where() for each in upstreams))) or None
 
     @property
     def pass_key(self) -> tuple[int, ...]:
@@ -180,19 +187,15 @@ class Cursor:
 
     def annotate(self, error: BaseException) -> None:
         """Note on ``error`` the step, where the user built it, and what was being read. Once."""
-        if any(str(note).startswith("In step ") for note in getattr(error, "__notes__", ())):
-            return
-        functions = (function_name(value) for value in self.pipe._settings().values() if callable(value))
-        note = f"In step {type(self.pipe).__name__}({', '.join(functions)})"
-        if self.pipe._built_at:
-            note += f", built at {self.pipe._built_at}"
-        if place := self.where():
-            note += f", reading {redact(place)}"
-        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]  # it may forbid setattr
+        add_note(error, note_for(self.pipe, self.where()))
 
-    def failed(self, error: Exception) -> None:
+    def failed(self, error: Exception, item: object = None) -> None:
         """Take an error from user code or a parser. Raises it, unless a step below skips errors."""
-        self.annotate(error)
+        place = self.where()
+        add_note(error, note := note_for(self.pipe, place, item))
         if self.on_error is None or isinstance(error, CheckpointError):
             raise error
+        mark, message = (self.save(), "") if self.file_mark is None else (self.file_mark(), str(error))
+        occasion = derive(self.graph.name(self.pipe), self.pass_key, progress(mark), message)
+        Failure(note, place, occasion).attach(error)
         self.on_error(error)

@@ -145,14 +145,14 @@ def share_of(saved: list[Checkpoint], rank: int, world_size: int) -> Checkpoint:
 
 def position_of(saved: list[Checkpoint], rank: int, world_size: int, length: int) -> Checkpoint:
     """Like ``share_of``, for an order of ``length`` positions. Any one checkpoint is enough."""
-    own = (each for each in saved if (each.rank, each.world_size) == (rank, world_size))
-    first = next(own, None) or min(saved, key=lambda each: (each.epoch, each.position))
+    own = next((each for each in saved if (each.rank, each.world_size) == (rank, world_size)), None)
+    first = own or min(saved, key=lambda each: (each.epoch, each.position))
     for each in saved:
         same_step = (each.epoch, each.position) == (first.epoch, first.position)
         # Ranks that do not wait for each other keep their own places, and one with less to do ends sooner.
         has_ended = (first.position or 0) + each.rank >= length and each.epoch - first.epoch in (0, 1)
         same_run = (each.seed, each.world_size) == (first.seed, first.world_size)
-        if not (same_run and (same_step or has_ended or each.world_size == world_size)):
+        if not (same_run and (same_step or has_ended or own)):
             raise _out_of_step(first, each)
     return first._replace(lanes=world_size, rank=rank, world_size=world_size)
 

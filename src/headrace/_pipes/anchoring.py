@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from headrace._core.cursor import Cursor
+from headrace._core.failures import up_to
 from headrace._core.marks import Mark, check_replay, counted, progress, replay
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ def from_last_empty(
     resume_at, expected, anchor = cursor.saved_or((0, None, {"given": 0, "marks": None}))
     inputs, upstreams = cursor.open_together(sources, anchor["marks"])
     before = anchor["given"]
+    cursor.where = up_to(lambda: upstreams[0].where())
 
     def marks() -> list[Mark]:
         return [upstream.save() for upstream in upstreams]

@@ -19,10 +19,10 @@ def check_callable(fn: object, argument: str) -> None:
         raise ArgumentTypeError(f"{argument} must be callable, but it is a {type(fn).__name__}.")
 
 
-def check_arity(fn: Function, input_col: Columns, argument: str = "fn") -> None:
-    """Refuse a function that cannot be called with the columns that ``input_col`` picks."""
+def check_arity(fn: Function, input_col: Columns, argument: str = "fn", *, extra: int = 0) -> None:
+    """Refuse a function that cannot be called with the columns that ``input_col`` picks, and ``extra`` more."""
     check_callable(fn, argument)
-    count = len(input_col) if isinstance(input_col, (list, tuple)) else 1
+    count = extra + (len(input_col) if isinstance(input_col, (list, tuple)) else 1)
     if type(fn) is FunctionType and fn.__code__.co_argcount == count and not fn.__code__.co_kwonlyargcount:
         return  # the usual case, without the cost of importing inspect
     from inspect import signature

@@ -79,7 +79,7 @@ class Zipper(IterDataPipe[tuple[Any, ...]]):
         cursor.on_error = None  # skipping on one side would misalign all that follows
         inputs, upstreams = cursor.open_together(self.datapipes, cursor.saved)
         cursor.save = lambda: [upstream.save() for upstream in upstreams]
-        cursor.where = lambda: " and ".join(filter(None, (upstream.where() for upstream in upstreams)))
+        cursor.follow(*upstreams)
         ended: list[int] = []
         if self.strict:
             inputs = [chain(items, _noting(ended, place)) for place, items in enumerate(inputs)]
@@ -116,7 +116,7 @@ class Multiplexer(IterDataPipe[T]):
     def _run(self, cursor: Cursor) -> Iterator[T]:
         marks, given = cursor.saved_or((None, 0))
         inputs, upstreams = cursor.open_together(self.datapipes, marks)
-        cursor.save = lambda: (marks, given)
+        cursor.save, cursor.where = lambda: (marks, given), lambda: upstreams[given - 1].where()
         for items in zip(*inputs, strict=False):
             for item in islice(items, given, None):
                 given += 1

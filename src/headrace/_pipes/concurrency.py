@@ -99,26 +99,26 @@ class ThreadPoolMapper(IterDataPipe[T]):
         self.threadpool_kwargs = threadpool_kwargs
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        mark = cursor.saved
-        cursor.save = lambda: mark
+        mark, place = cursor.saved, None
+        cursor.save, cursor.where = lambda: mark, lambda: place
         with closing(self._in_order(cursor)) as futures:  # or a traceback would keep the pool at work
-            for future, mark in futures:  # noqa: B007
+            for future, mark, place in futures:  # noqa: B007
                 try:
                     yield future.result()
                 except Exception as error:
                     cursor.failed(error)
 
-    def _in_order(self, cursor: Cursor) -> Generator[tuple[Future[T], Mark], None, None]:
+    def _in_order(self, cursor: Cursor) -> Generator[tuple[Future[T], Mark, str | None], None, None]:
         from concurrent.futures import ThreadPoolExecutor
 
         fn = replacing_columns(self.fn, self.input_col, self.output_col)
         items, upstream = cursor.open(self.source_datapipe, cursor.saved)
-        pending: deque[tuple[Future[T], Mark]] = deque()
+        pending: deque[tuple[Future[T], Mark, str | None]] = deque()
         pool = ThreadPoolExecutor(self.max_workers, **self.threadpool_kwargs)
         try:
             try:
                 for item in items:
-                    pending.append((pool.submit(fn, item), upstream.save()))
+                    pending.append((pool.submit(fn, item), upstream.save(), upstream.where()))
                     if len(pending) > self.scheduled_tasks:
                         yield pending.popleft()
             except Exception:  # from the source: it comes after the items before it
@@ -177,23 +177,35 @@ class BatchAsyncMapper(IterDataPipe[Any]):
         each = expand_each if self.flatten_batches else map_each
         with event_loop() as run:
             batches = Batcher(self.source_datapipe, self.batch_size)
-            yield from each(cursor, batches, lambda batch: run(self._all(batch)))
+            yield from each(cursor, batches, lambda batch: run(self._all(cursor, batch)))
 
-    async def _all(self, batch: list[Any]) -> list[Any]:
+    async def _all(self, cursor: Cursor, batch: list[Any]) -> list[Any]:
         import asyncio
 
         slots, fn = asyncio.Semaphore(self.max_concurrency), on_columns(self.async_fn, self.input_col)
 
         async def one(item: Any) -> Any:
             async with slots:
-                return await fn(item)
+                result = await fn(item)
+            return (
+                result
+                if self.input_col is None
+                else with_result(item, result, self.input_col, self.output_col)
+            )
 
-        results = await asyncio.gather(*map(one, batch))
-        if self.input_col is None:
-            return results
-        return [
-            with_result(*pair, self.input_col, self.output_col) for pair in zip(batch, results, strict=True)
-        ]
+        async def outcome(item: Any) -> tuple[Any, Exception | None]:
+            try:
+                return await one(item), None
+            except Exception as error:
+                return item, error
+
+        if cursor.on_error is None:
+            return await asyncio.gather(*map(one, batch))
+        outcomes = await asyncio.gather(*map(outcome, batch))  # one failure must not cost the whole batch
+        for item, error in outcomes:
+            if error is not None:
+                cursor.failed(error, item)
+        return [result for result, error in outcomes if error is None]
 
     def _settings(self) -> dict[str, Any]:
         return self._named("async_fn", "batch_size", "input_col", "output_col", "flatten_batches")

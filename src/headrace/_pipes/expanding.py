@@ -25,7 +25,7 @@ def expand_each(
             elements, position = open_result(cursor, expand(item), inner, number)
             yield from elements
         except Exception as error:
-            cursor.failed(error)
+            cursor.failed(error, item)
         mark, number, inner, position = upstream.save(), number + 1, None, None
     if inner is not None:
         raise CheckpointError(f"Cannot resume {type(cursor.pipe).__name__}: its input now ends sooner.")

@@ -16,8 +16,8 @@ from headrace._io.network import Network, is_http
 from headrace._io.patterns import expand_braces, is_url, local_files
 from headrace._io.source import Source
 from headrace._io.stream import Stream
-from headrace._pipes.listing import listing, size_of
-from headrace._pipes.reading import PathLike, Reading, read_each
+from headrace._pipes.listing import listing, read_listings, size_of
+from headrace._pipes.reading import PathLike, Reading
 
 if TYPE_CHECKING:
     from headrace._store.copies import Copies
@@ -42,7 +42,9 @@ def files(
 class Files(IterDataPipe[tuple[str, Stream]]):
     _copies: Copies | None = None
 
-    def __init__(self, patterns: list[str], cache: bool = False, cache_limit: int | str | None = None) -> None:
+    def __init__(
+        self, patterns: list[str], cache: bool = False, cache_limit: int | str | None = None
+    ) -> None:
         if not patterns:
             raise ArgumentError("files() needs at least one path, pattern or URL, but got none.")
         for pattern in patterns:
@@ -58,7 +60,7 @@ class Files(IterDataPipe[tuple[str, Stream]]):
             raise ArgumentError("cache_limit limits the copies that cache=True keeps. Pass both.")
 
     def _run(self, cursor: Cursor) -> Iterator[tuple[str, Stream]]:
-        for name in read_each(cursor, [self.patterns], self._begin):
+        for name in read_listings(cursor, [self.patterns], self._begin):
             yield name, Stream(self._source(name))
 
     def _begin(self, patterns: list[str], position: Mark) -> Reading[str]:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import HeadraceError, invalidated, warn
+from headrace._core.failures import up_to
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._io.wrapper import janitor
@@ -113,7 +114,7 @@ class Child(IterDataPipe[T]):
                     cursor.failed(error)
             raise invalidated(hub)
 
-        cursor.save = lambda: (position, anchor)
+        cursor.save, cursor.where = lambda: (position, anchor), lambda: shared.where(position)
         return items()
 
     def _settings(self) -> dict[str, Any]:
@@ -144,6 +145,10 @@ class SharedPass:
         self._head = 0  # the index of the source's next item
         self._ended = False
         self._error: BaseException | None = None
+
+    def where(self, position: int) -> str | None:
+        where = self._cursor.where
+        return where() if position == self._head else up_to(where)()
 
     def join(self, number: int, holder: object, position: int, anchor: Mark) -> Seat:
         with self.lock:

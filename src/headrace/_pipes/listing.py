@@ -23,6 +23,13 @@ def listing(title: str, names: list[str], outline: Callable[[str], object]) -> R
     return Reading(title, iter([(None, names)]), stamp, lambda position, records, index: records[index])
 
 
+def read_listings(
+    cursor: Cursor, roots: Iterable[Any], begin: Callable[[Any, Mark], Reading[str]]
+) -> Iterator[str]:
+    cursor.on_error = None  # a list that cannot be made is no bad sample
+    return read_each(cursor, roots, begin)
+
+
 def roots_pipe(root: PathLike | Iterable[PathLike]) -> Iterable[PathLike]:
     roots = [root] if isinstance(root, (str, os.PathLike)) else root
     return roots if is_pipe(roots) else IterableWrapper(list(roots))
@@ -66,7 +73,7 @@ class FileLister(IterDataPipe[str]):
         self.length = length
 
     def _run(self, cursor: Cursor) -> Iterator[str]:
-        return read_each(cursor, self.datapipe, self._begin)
+        return read_listings(cursor, self.datapipe, self._begin)
 
     def _begin(self, item: PathLike, position: Mark) -> Reading[str]:
         root = os.path.abspath(item) if self.abspath else os.fspath(item)

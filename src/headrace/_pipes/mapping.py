@@ -13,9 +13,11 @@ from headrace._core.errors import ArgumentError, NoLengthError
 from headrace._core.graph import function_name
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
+from headrace._core.seeds import derive
 from headrace._io.wrapper import SCALARS, janitor
 from headrace._pipes.columns import Columns, check_arity, on_columns, replacing_columns, single_column
 from headrace._pipes.expanding import expand_each
+from headrace._pipes.generators import Library, generator_maker
 
 T = TypeVar("T")
 
@@ -25,7 +27,7 @@ def map_each(cursor: Cursor, source: Iterable[Any], fn: Callable[[Any], T]) -> I
         try:
             yield fn(item)
         except Exception as error:
-            cursor.failed(error)
+            cursor.failed(error, item)
 
 
 class Mapper(IterDataPipe[T]):
@@ -34,11 +36,16 @@ class Mapper(IterDataPipe[T]):
     The result replaces the first of those columns, and the others go; with ``output_col`` they all
     stay, and the result goes there (-1 appends).
 
+    With ``rng``, ``fn`` gets one more argument: a ``random.Random`` ("python"), a NumPy ``Generator``
+    ("numpy") or a ``torch.Generator`` ("torch"). It is seeded by the epoch and the sample, so it draws
+    the same after a resume.
+
     >>> list(IterableWrapper([("a", "1"), ("b", "2")]).map(int, input_col=1))
     [('a', 1), ('b', 2)]
     """
 
     _itemwise = True
+    rng: Library | None = None
 
     def __init__(
         self,
@@ -46,18 +53,40 @@ class Mapper(IterDataPipe[T]):
         fn: Callable[..., T],
         input_col: Columns = None,
         output_col: Columns = None,
+        *,
+        rng: Library | None = None,
     ) -> None:
-        check_arity(fn, input_col)
+        if rng is not None:
+            generator_maker(rng)
+            self.rng = rng
+        check_arity(fn, input_col, extra=rng is not None)
         self.datapipe = datapipe
         self.fn = fn
         self.input_col = input_col
         self.output_col = single_column(input_col, output_col)
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
+        if self.rng is not None:
+            return self._with_generators(cursor, generator_maker(self.rng))
         return map_each(cursor, self.datapipe, replacing_columns(self.fn, self.input_col, self.output_col))
 
+    def _with_generators(self, cursor: Cursor, generator: Callable[[int], Any]) -> Iterator[T]:
+        seed, share = cursor.seed(), cursor.run.shares.get(id(self))
+        items, number = cursor.through_counting(self.datapipe)
+
+        def with_generator(*columns: Any) -> T:
+            return self.fn(*columns, generator(derive(seed, share.position(number) if share else number)))
+
+        fn = replacing_columns(with_generator, self.input_col, self.output_col)
+        for item in items:
+            try:
+                yield fn(item)
+            except Exception as error:
+                cursor.failed(error, item)
+            number += 1
+
     def _settings(self) -> dict[str, Any]:
-        return {"fn": self.fn, "input_col": self.input_col, "output_col": self.output_col}
+        return self._named("fn", "input_col", "output_col", "rng")
 
     def __len__(self) -> int:
         return source_length(self.datapipe)
@@ -90,7 +119,7 @@ class Filter(IterDataPipe[T]):
                 elif type(item) not in SCALARS:
                     janitor(item)
             except Exception as error:
-                cursor.failed(error)
+                cursor.failed(error, item)
 
     def _numpy_bool(self, value: object) -> bool:
         kind = type(value)

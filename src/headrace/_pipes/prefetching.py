@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from headrace._core.cursor import Cursor
 from headrace._core.errors import UsageError
 from headrace._core.extras import require
+from headrace._core.failures import add_note, note_for
 from headrace._core.lengths import source_length
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
@@ -41,23 +42,28 @@ class Prefetcher(IterDataPipe[T]):
             for run, reader in self._readers:
                 if run is not cursor.run:  # an earlier pass must leave the source alone
                     reader.stop()
-        mark = cursor.saved
-        cursor.save = lambda: mark
+        mark, place = cursor.saved, None
+        cursor.save, cursor.where = lambda: mark, lambda: place
         items = self._marked(cursor)
         reader = ReadAhead(items, self.buffer_size)
         self._readers = (*self._readers, (cursor.run, reader))
         try:
-            for item, mark in reader:  # noqa: B007
+            for item, mark, place in reader:  # noqa: B007
                 yield item
         finally:
             self._readers = tuple(pair for pair in self._readers if pair[1] is not reader)
             reader.stop()
 
-    def _marked(self, cursor: Cursor) -> Iterator[tuple[T, Mark]]:
+    def _marked(self, cursor: Cursor) -> Iterator[tuple[T, Mark, str | None]]:
         items, upstream = cursor.open(self.source_datapipe, cursor.saved)
         managed = cursor.run.managed
         for item in items:
-            yield self._prepared(item), upstream.save() if managed else None
+            try:
+                prepared = self._prepared(item)
+            except Exception as error:
+                add_note(error, note_for(self, upstream.where(), item))
+                raise
+            yield prepared, upstream.save() if managed else None, upstream.where()
 
     def _prepared(self, item: T) -> T:
         return item
@@ -120,7 +126,7 @@ class PinMemory(Prefetcher[T]):
         self.device = device
         self.pin_memory_fn = pin_memory_fn
 
-    def _marked(self, cursor: Cursor) -> Iterator[tuple[T, Mark]]:
+    def _marked(self, cursor: Cursor) -> Iterator[tuple[T, Mark, str | None]]:
         # A new thread starts on GPU 0, and would create a context there from every rank.
         _torch().cuda.set_device(self._gpu)
         yield from super()._marked(cursor)

@@ -8,10 +8,12 @@ the buffer holds, and a resume need only go back to the mark at which that round
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, islice
 from typing import Any, Self, TypeVar
 
 from headrace._core.cursor import EVERY_EPOCH, Cursor
+from headrace._core.failures import up_to
 from headrace._core.lengths import length_of
 from headrace._core.marks import Mark, check_replay, counted, progress, replay
 from headrace._core.pipe import IterDataPipe
@@ -74,7 +76,11 @@ class Shuffler(RandomPipe[T]):
         def begin_round(number: int) -> None:
             anchors[:] = anchors[1], {"mark": upstream.save(), "round": number}
 
-        shuffled, given = counted(_mix(items, size, seed, first_round, begin_round))
+        mix = partial(_mix, size=size, seed=seed, first_round=first_round, begin_round=begin_round)
+        cursor.where = up_to(lambda: upstream.where())
+        shuffled, given = counted(
+            _with_places(cursor, upstream, items, mix) if cursor.on_error else mix(items)
+        )
         before = 2 * size * first_round
 
         def save() -> Mark:
@@ -91,6 +97,17 @@ class Shuffler(RandomPipe[T]):
 
     def __len__(self) -> int:
         return length_of(self.datapipe, self)
+
+
+def _with_places(
+    cursor: Cursor, upstream: Cursor, items: Iterator[T], mix: Callable[[Iterator[Any]], Iterator[Any]]
+) -> Iterator[T]:
+    """Keep each item's place with it, for the log of skips. It would slow other pipelines down."""
+    place = None
+    cursor.where = lambda: place
+    for pair in mix((item, upstream.where()) for item in items):
+        place = pair and pair[1]  # a resume begins with empty slots
+        yield pair and pair[0]
 
 
 def _mix(

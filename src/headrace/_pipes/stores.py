@@ -12,8 +12,8 @@ from headrace._core.marks import Mark
 from headrace._io.patterns import matcher
 from headrace._io.source import Source
 from headrace._io.stream import Stream
-from headrace._pipes.listing import listing
-from headrace._pipes.reading import Reading, read_each
+from headrace._pipes.listing import listing, read_listings
+from headrace._pipes.reading import Reading
 
 
 def list_each(
@@ -28,7 +28,7 @@ def list_each(
         names = sorted(name for name in found if not matches or matches(name))
         return listing(f"The list of files in {root}", names, lambda name: (_last_part(name), found[name]))
 
-    return read_each(cursor, roots, begin)
+    return read_listings(cursor, roots, begin)
 
 
 def _last_part(name: str) -> str:

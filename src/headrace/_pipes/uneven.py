@@ -35,6 +35,7 @@ class ZipperLongest(IterDataPipe[tuple[Any, ...]]):
         cursor.on_error = None  # skipping on one side would misalign all that follows
         inputs, upstreams = cursor.open_together(self.datapipes, cursor.saved)
         cursor.save = lambda: [upstream.save() for upstream in upstreams]
+        cursor.follow(*upstreams)
         yield from zip_longest(*inputs, fillvalue=self.fill_value)
 
     def __len__(self) -> int:
@@ -95,7 +96,8 @@ class SampleMultiplexer(IterDataPipe[T]):
         draws, alive, marks = cursor.saved_or((0, list(range(len(self.datapipes))), None))
         inputs, upstreams = cursor.open_together(self.datapipes, marks)
         cursor.save = lambda: (draws, alive, [upstream.save() for upstream in upstreams])
-        fractions = self._fractions(cursor, draws)
+        fractions, chosen = self._fractions(cursor, draws), 0
+        cursor.where = lambda: upstreams[chosen].where()
         while len(alive) > 1:
             *bounds, total = accumulate(self.weights[number] for number in alive)
             for fraction in fractions:
@@ -105,7 +107,8 @@ class SampleMultiplexer(IterDataPipe[T]):
                     alive = [number for number in alive if number != chosen]
                     break
                 yield item
-        yield from inputs[alive[0]]
+        chosen = alive[0]
+        yield from inputs[chosen]
 
     def _fractions(self, cursor: Cursor, start: int) -> Iterator[float]:
         if cursor.run.managed:

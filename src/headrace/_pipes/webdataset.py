@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, warn
+from headrace._core.failures import failure_of
 from headrace._core.marks import replay
 from headrace._core.pipe import IterDataPipe
 
@@ -31,13 +32,17 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
         # A sample is known to be whole only when the next has begun. So the mark is the input's after the
         # sample's first member, with the number of items from there to the next sample.
         mark, since = cursor.saved_or((None, 0))
-        items, upstream = cursor.open(self.source_datapipe, mark)
-        cursor.save = lambda: (mark, since)
-        cursor.follow(upstream)
-        replay(items, since, "WebDataset")
-        order = _OrderCheck()
+        upstream = cursor.child(self.source_datapipe, mark)
+        gaps = None
+        if cursor.on_error is not None:
+            gaps = _Gaps(cursor.on_error) if _fails_in_order(self.source_datapipe) else None
+            upstream.on_error = gaps.skip if gaps else None
+        items = upstream.start()
         sample: dict[str, Any] = {}
         current = first = ""
+        cursor.save, cursor.where = lambda: (mark, since), lambda: current or upstream.where()
+        replay(items, since, "WebDataset")
+        order = _OrderCheck()
         for item in items:
             try:
                 path, data = item
@@ -58,14 +63,58 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
                     since += 1
                     continue
                 order.repeated(path)
-            if sample:
+            if sample and not (gaps and gaps.in_sample):
                 order.see(current, first, sample)
                 yield sample
+            if gaps:
+                gaps.begin(upstream.where())
             sample, current, first = {"__key__": key, suffix: data}, key, suffix
             mark, since = upstream.save(), 0
-        if sample:
+        if sample and not (gaps and gaps.in_sample):
             order.see(current, first, sample)
             yield sample
+
+
+def _fails_in_order(pipe: Any) -> bool:
+    """Say whether an error above comes between the members round it, and names its own."""
+    from headrace._pipes.archives import MemberReader
+    from headrace._pipes.files import Files
+    from headrace._pipes.listing import FileLister
+    from headrace._pipes.skipping import ErrorSkipper
+
+    while not isinstance(pipe, (MemberReader, Files, FileLister)):
+        if isinstance(pipe, ErrorSkipper) or not getattr(pipe, "_itemwise", False) or not pipe._inputs():
+            return False
+        pipe = pipe._inputs()[0]
+    return True
+
+
+class _Gaps:
+    """Finds the samples that a skip has left without a member, so that they go whole.
+
+    Attributes:
+        in_sample: The sample in hand has lost a member, or is the last before a cut in its archive.
+    """
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self._on_error, self._origin, self.in_sample = on_error, "", False
+        self._ahead: set[str] = set()
+
+    def begin(self, place: str | None) -> None:
+        self._origin = _up_to_the_dot(place)
+        self.in_sample, self._ahead = self._origin in self._ahead, set()
+
+    def skip(self, error: Exception) -> None:
+        self._on_error(error)
+        place = failure_of(error).place or "."
+        if self._origin == _up_to_the_dot(place) or self._origin.startswith(os.path.normpath(place) + os.sep):
+            self.in_sample = True
+        self._ahead.add(_up_to_the_dot(place))
+
+
+def _up_to_the_dot(place: str | None) -> str:
+    folder, name = os.path.split(os.path.normpath(place or "."))
+    return os.path.join(folder, name.partition(".")[0])
 
 
 class _OrderCheck:

@@ -42,7 +42,7 @@ class IterableWrapper(IterDataPipe[T]):
             items = sorted(items, key=repr)  # a set's own order differs from process to process
         if type(items) is range or type(items) is tuple or (type(items) is list and self.deepcopy):
             return _from_position(cursor, items)
-        return cursor.replaying(items)
+        return cursor.replaying(items if type(items) is list else _annotating(cursor, iter(items)))
 
     def _private_copy(self) -> Iterable[T]:
         items = self.iterable
@@ -72,6 +72,15 @@ class IterableWrapper(IterDataPipe[T]):
 
     def __len__(self) -> int:
         return length_of(self.iterable, self)
+
+
+def _annotating(cursor: Cursor, items: Iterator[T]) -> Iterator[T]:
+    try:
+        for item in items:  # noqa: UP028  (yield from would close the user's iterator after a break)
+            yield item
+    except Exception as error:
+        cursor.annotate(error)
+        raise
 
 
 def _from_position(cursor: Cursor, items: Any) -> Iterator[Any]:

@@ -1,0 +1,66 @@
+"""Saying where an error happened."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from headrace._core.errors import redact
+from headrace._core.graph import function_name
+
+_ATTRIBUTE = "_headrace_failure"
+
+
+class Failure(NamedTuple):
+    """What ``Cursor.on_error`` may want to know of an error.
+
+    Attributes:
+        note: The step, the line that built it, and what was being read.
+        place: The file and member or line.
+        occasion: A digest that is the same when a resume replays this failure, and differs for another.
+    """
+
+    note: str
+    place: str | None
+    occasion: int
+
+    def attach(self, error: BaseException) -> None:
+        vars(error)[_ATTRIBUTE] = self
+
+
+def failure_of(error: BaseException) -> Failure:
+    return vars(error)[_ATTRIBUTE]  # type: ignore[no-any-return]
+
+
+def note_for(pipe: Any, place: str | None, item: object = None) -> str:
+    functions = (function_name(value) for value in pipe._settings().values() if callable(value))
+    note = f"In step {type(pipe).__name__}({', '.join(functions)})"
+    if pipe._built_at:
+        note += f", built at {pipe._built_at}"
+    if (name := _name_of(item)) and name not in (place or ""):
+        place = f"{name} ({place})" if place else name
+    return f"{note}, reading {redact(place)}" if place else note
+
+
+def _name_of(item: object) -> str | None:
+    """Return the name that a file, a member or a sample carries. It still has it below a buffer."""
+    name = None
+    if type(item) is dict:
+        name = item.get("__key__")
+    elif type(item) is tuple and len(item) == 2 and (type(item[1]) is bytes or hasattr(item[1], "read")):
+        name = item[0]
+    return name[:1000] if isinstance(name, str) else None
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Keep the note of the step in which it was raised, and add none for those that it passes."""
+    notes = getattr(error, "__notes__", ())
+    if not any(str(each).startswith("In step ") for each in notes):
+        vars(error)["__notes__"] = [*notes, note]  # it may forbid setattr
+
+
+def up_to(where: Callable[[], str | None]) -> Callable[[], str | None]:
+    """Return the ``where`` of a buffer that does not keep its items' places."""
+    return lambda: (
+        (place := where()) and (place if place.startswith("one of ") else f"one of the items up to {place}")
+    )

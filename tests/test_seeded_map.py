@@ -1,0 +1,63 @@
+import pytest
+from support.pipes import resumed
+
+import headrace as hr
+from headrace.datapipes.iter import IterableWrapper
+
+DRAWS = {
+    "python": lambda item, rng: (item, rng.random()),
+    "numpy": lambda item, rng: (item, float(rng.random())),
+}
+
+
+def augmented(library="python"):
+    return IterableWrapper(range(12)).shuffle(buffer_size=3).map(DRAWS[library], rng=library)
+
+
+@pytest.mark.parametrize("library", DRAWS)
+def test_draws_differ_by_sample_epoch_and_seed_and_are_the_same_after_a_resume(library):
+    loader = hr.Loader(augmented(library), seed=0)
+    first, second, other = list(loader), list(loader), list(hr.Loader(augmented(library), seed=1))
+    assert len({draw for _, draw in first + second + other}) == 36
+    assert resumed(augmented(library)) == first
+
+
+def test_the_draws_of_a_seed_never_change():
+    pipe = IterableWrapper("ab").map(lambda item, rng: rng.getrandbits(16), rng="python")
+    assert list(hr.Loader(pipe, seed=7)) == [51522, 28341]
+
+
+def test_lanes_draw_differently_and_the_workers_do_not_matter():
+    alone = list(hr.Loader(augmented(), seed=0, lanes=3))
+    with hr.Loader(augmented(), seed=0, lanes=3, workers=2) as loader:
+        assert list(loader) == alone
+    assert len({draw for _, draw in alone}) == 12
+
+
+def test_two_steps_and_two_passes_draw_differently():
+    def draw(drawn, rng):
+        return [*drawn, rng.random()]
+
+    pipe = IterableWrapper([[]]).map(draw, rng="python").map(draw, rng="python").cycle(2)
+    assert len(set(hr.Loader(pipe.unbatch()))) == 4
+
+
+def test_the_generator_follows_the_columns():
+    pipe = IterableWrapper([{"a": 1, "b": 2}]).map(
+        lambda a, b, rng: rng.randint(a + b, a + b), ["a", "b"], "sum", rng="python"
+    )
+    assert list(pipe) == [{"a": 1, "b": 2, "sum": 3}]
+
+
+def test_a_wrong_function_or_library_is_refused_when_built():
+    with pytest.raises(ValueError, match="2 positional arguments"):
+        IterableWrapper([]).map(lambda item: item, rng="python")
+    with pytest.raises(ValueError, match="'python', 'numpy' or 'torch', not True"):
+        IterableWrapper([]).map(DRAWS["python"], rng=True)
+
+
+@pytest.mark.torch
+def test_a_torch_generator():
+    torch = pytest.importorskip("torch")
+    pipe = IterableWrapper(range(5)).map(lambda item, rng: torch.rand((), generator=rng).item(), rng="torch")
+    assert len(set(resumed(pipe))) == 5
