@@ -66,8 +66,8 @@ class Cursor:
             next. It outlives the operator's generator, and must not refer to it.
         where: Set by readers. Returns the file and member or line being read, for error notes.
         on_error: Inherited from below. Takes the errors that are to be skipped rather than raised.
-        file_mark: Set by readers, whose errors come while they parse ahead of their own mark. Returns the
-            input's mark before the file being read.
+        occasion: Set by a step whose mark, when it fails, depends on whether it was resumed. Returns plain
+            data that tells an error from the step's others, and is the same when a resume replays it.
         passes: Which pass this is, for each repeating step below.
         wants_bytes: The consumer reads each stream whole, so ``bytes`` may stand in for a stream.
         stride: The first item and the step. Set only on a pipe that ``_skips_unread``.
@@ -81,7 +81,7 @@ class Cursor:
         self.save: Callable[[], Mark] = lambda: saved
         self.where: Callable[[], str | None] = lambda: None
         self.on_error: Callable[[Exception], None] | None = None
-        self.file_mark: Callable[[], Mark] | None = None
+        self.occasion: Callable[[Exception], Mark] | None = None
         self.epoch = run.epoch
         self.passes: tuple[int, ...] = ()
         self.wants_bytes = False
@@ -195,7 +195,6 @@ class Cursor:
         add_note(error, note := note_for(self.pipe, place, item))
         if self.on_error is None or isinstance(error, CheckpointError):
             raise error
-        mark, message = (self.save(), "") if self.file_mark is None else (self.file_mark(), str(error))
-        occasion = derive(self.graph.name(self.pipe), self.pass_key, progress(mark), message)
-        Failure(note, place, occasion).attach(error)
+        mark = self.save() if self.occasion is None else self.occasion(error)
+        Failure(note, place, derive(self.graph.name(self.pipe), self.pass_key, progress(mark))).attach(error)
         self.on_error(error)

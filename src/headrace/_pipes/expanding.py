@@ -19,6 +19,7 @@ def expand_each(
     items, upstream = cursor.open(source, mark)
     position: Callable[[], Mark] | None = None
     cursor.save = lambda: (mark, number, inner if position is None else position())
+    cursor.occasion = lambda error: number
     cursor.follow(upstream)
     for item in items:
         try:

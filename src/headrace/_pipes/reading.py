@@ -66,7 +66,7 @@ def _blocks(
         index = len(records) - length_hint(remaining)
         return locate(position, records, index - 1) if locate and index else name or upstream.where()
 
-    cursor.save, cursor.where, cursor.file_mark = save, where, lambda: mark
+    cursor.save, cursor.where, cursor.occasion = save, where, lambda error: (mark, str(error))
     for item in files:
         try:
             skip = route.get("skip", 0)
