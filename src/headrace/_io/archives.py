@@ -52,7 +52,7 @@ def member_blocks(
 ) -> Blocks:
     """Return the members from ``position`` on, of an archive of ``kind`` or else of whatever it is."""
     source = uncompressed(source, limits)
-    kind = kind or kind_by_content(source) or _kind_without_magic(source)
+    kind = kind or archive_kind(source)
     if kind == "tar":
         return tar_blocks(source, selection, position, limits)
     if kind == "zip":
@@ -86,6 +86,11 @@ def kind_by_suffix(name: str) -> str | None:
     stem, suffix = os.path.splitext((name.partition("?")[0] if ":/" in name else name).lower())
     kind = next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
     return "tar" if kind not in (None, *ARCHIVES) and stem.endswith(".tar") else kind
+
+
+def archive_kind(source: Source) -> str:
+    """Return "tar", "zip" or "rar" for an archive that is not compressed as a whole."""
+    return kind_by_content(source) or _kind_without_magic(source)
 
 
 def _kind_without_magic(source: Source) -> str:

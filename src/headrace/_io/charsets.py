@@ -113,19 +113,19 @@ class Decoder:
     def __init__(self, name: str, encoding: str, errors: str) -> None:
         self.name, self.encoding = name, encoding
         self.codec = encoding  # what the lines are in, which is not the file's encoding after via_utf8
-        self._errors = errors
+        self.errors = errors
         self._watching = errors in ("strict", "ignore")
 
     def attempt(self, data: bytes) -> str:
         """Decode, or raise a plain ``UnicodeDecodeError`` for what the user has to be told of."""
-        return data.decode(self.codec, "strict" if self._watching else self._errors)
+        return data.decode(self.codec, "strict" if self._watching else self.errors)
 
     def decode(self, data: bytes, line: int) -> str:
         try:
             return self.attempt(data)
         except UnicodeDecodeError as error:
             place = f"{self.name}, line {line},"
-            if self._errors != "ignore":
+            if self.errors != "ignore":
                 raise undecodable(place, self.encoding, error) from None
         warn(f"{place} has bytes that are not valid {self.encoding}, and they are being dropped. {_ADVICE}")
         self._watching = False
@@ -137,9 +137,9 @@ class Decoder:
         What does not decode comes out as bytes that are not UTF-8, to be found later with its line number.
         """
         decoder = codecs.getincrementaldecoder(self.codec)(
-            "headrace.mark" if self._watching else self._errors
+            "headrace.mark" if self._watching else self.errors
         )
-        self.codec, self._errors = "utf-8", self._errors if self._watching else "surrogatepass"
+        self.codec, self.errors = "utf-8", self.errors if self._watching else "surrogatepass"
         return from_text(self.name, _decoded(decoder, pieces))
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from headrace._core.errors import HeadraceError, redact
-from headrace._io.charsets import DecodeError, undecodable, why_not_text
+from headrace._io.charsets import DecodeError, Decoder, undecodable, why_not_text
 from headrace._io.stream import as_stream
-from headrace._io.text import Block, Place, Text, close
+from headrace._io.text import Block, Place, Text, close, split_lines
 
 _fast_loads = msgspec.json.Decoder().decode
 _REFUSALS = (msgspec.MsgspecError, ValueError, RecursionError)
@@ -80,6 +80,7 @@ def line_values(
 def _line_by_line(
     text: Text, block: Block, failed: Callable[[Exception], None]
 ) -> Iterator[tuple[Place, list[Any], Sequence[int]]]:
+    assert text.decoder is not None
     place = block.place()
     values: list[Any] = []
     numbers: list[int] = []
@@ -87,7 +88,7 @@ def _line_by_line(
         if line.isspace():
             continue
         try:
-            values.append(_value(text, line, number))
+            values.append(_value(text.decoder, line, number))
             numbers.append(number)
         except (JSONError, DecodeError) as error:
             yield place, values, numbers
@@ -96,9 +97,18 @@ def _line_by_line(
     yield place, values, numbers
 
 
-def _value(text: Text, line: bytes, number: int) -> Any:
-    assert text.decoder is not None
-    document = text.decoder.decode(line, number).rstrip("\r\n").removeprefix("\ufeff")  # cat leaves BOMs
+def first_value(decoder: Decoder, cr_ends: bool, lines: bytes, number: int) -> Any:
+    """Return the value on the first of ``lines``, of which the others are blank."""
+    if decoder.codec == "utf-8" or lines.isascii():
+        try:
+            return _fast_loads(lines)
+        except _REFUSALS:
+            pass
+    return _value(decoder, split_lines(lines, cr_ends, keep_ends=True)[0], number)
+
+
+def _value(decoder: Decoder, line: bytes, number: int) -> Any:
+    document = decoder.decode(line, number).rstrip("\r\n").removeprefix("\ufeff")  # cat leaves BOMs
     try:
         return _fast_loads(document)
     except _REFUSALS:
@@ -112,4 +122,4 @@ def _value(text: Text, line: bytes, number: int) -> Any:
     advice = "Each line must hold one whole value. The line may be truncated; mend it or remove it."
     if document.strip() in ("[", "{"):
         advice = "If the file is one value spread over many lines, use .parse_json_files()."
-    raise _invalid(text.name, number, fault, advice)
+    raise _invalid(decoder.name, number, fault, advice)

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
-from headrace._core.errors import ArgumentTypeError
+from headrace._core.errors import ArgumentTypeError, warn
 from headrace._core.settings import Limits
 from headrace._io import charsets
 from headrace._io.charsets import Decoder
@@ -31,13 +31,14 @@ Place: TypeAlias = tuple[int, int, int, bool]
 
 
 class Block(NamedTuple):
-    """Whole lines, as one string and as a list. ``before`` counts the file's earlier lines."""
+    """Whole lines, as one string, as a list and as they were read. ``before`` counts the earlier lines."""
 
     offset: int
     before: int
     cr_ends: bool
     data: Any
     lines: list[Any]
+    raw: bytes = b""
 
     def place(self, skip: int = 0) -> Place:
         return self.offset, self.before, skip, self.cr_ends
@@ -54,6 +55,8 @@ class Text:
     Attributes:
         decoder: Decodes the lines, or None if they are to stay bytes.
         problem: Why this does not seem to be text at all, if so.
+        converts: Offsets count the bytes of ``converted()``, and not the file's.
+        translates: Every line end becomes LF, as in a file opened as text.
     """
 
     def __init__(self, name: str, data: Any, encoding: str | None, errors: str, limits: Limits) -> None:
@@ -63,12 +66,12 @@ class Text:
         self.problem: str | None = None
         self._data = data
         self._start = self._lines_read = 0
-        self._translates = self._cr_ends = False
+        self.converts = self.translates = self._cr_ends = False
         if isinstance(data, TextStream):
             self.stamp = source_of(data.stream).stamp
             if not data.begun:
                 data, encoding, errors = data.stream, data.encoding, data.errors or "strict"
-                self._translates = True
+                self.translates = True
         if isinstance(data, str):
             self._take_text([data])
         elif holds_lines(data):
@@ -91,12 +94,22 @@ class Text:
             self.decoder = Decoder(self.name, encoding, errors)
             if not charsets.cuts_like_ascii(encoding):
                 self._read = partial(_dropping, self.decoder.via_utf8(self._read(self._start)))
-                self._start = 0
+                self._start, self.converts = 0, True
         self.problem = charsets.why_not_text(self.name, head, encoding)
+
+    def allow_binary(self) -> None:
+        """Only warn of what is not text, if it stays bytes: with line ends kept, this may be a way to copy."""
+        if self.problem and self.decoder is None:
+            warn(self.problem)
+            self.problem = None
+
+    def converted(self) -> Iterator[bytes]:
+        """Yield the whole text as UTF-8, in place of a pass over its lines."""
+        return self._read(0)
 
     def start(self, skip_lines: int = 0, *, cr_ends: bool = False) -> Place:
         """Return the first place. Without ``cr_ends``, a lone CR ends a line only in a file with no LF."""
-        return self._start, 0, skip_lines, cr_ends or self._translates
+        return self._start, 0, skip_lines, cr_ends or self.translates
 
     def blocks(self, place: Place, *, keep_ends: bool = False, decode: bool = True) -> Iterator[Block]:
         """Yield the blocks from ``place`` on. A caller that turns ``decode`` off uses ``decoder`` itself."""
@@ -111,28 +124,28 @@ class Text:
         offset, self._lines_read, skip, self._cr_ends = place
         for data in self._whole_lines(self._read(offset)):
             if skip:
-                skipped = _split(data, self._cr_ends, keep_ends=True)[:skip]
+                skipped = split_lines(data, self._cr_ends, keep_ends=True)[:skip]
                 size = sum(map(len, skipped))
                 data, offset, skip = data[size:], offset + size, skip - len(skipped)
                 self._lines_read += len(skipped)
-            for size, part in self._decoded(data, decoder) if decoder else [(len(data), data)]:
-                if size:
-                    part = _with_lf(part) if self._translates else part
-                    lines = _split(part, self._cr_ends, keep_ends)
-                    block = Block(offset, self._lines_read, self._cr_ends, part, lines)
-                    offset, self._lines_read = offset + size, self._lines_read + len(lines)
+            for raw, part in self._decoded(data, decoder) if decoder else [(data, data)]:
+                if raw:
+                    part = with_lf(part) if self.translates else part
+                    lines = split_lines(part, self._cr_ends, keep_ends)
+                    block = Block(offset, self._lines_read, self._cr_ends, part, lines, raw)
+                    offset, self._lines_read = offset + len(raw), self._lines_read + len(lines)
                     yield block
 
-    def _decoded(self, data: bytes, decoder: Decoder) -> Iterator[tuple[int, Any]]:
+    def _decoded(self, data: bytes, decoder: Decoder) -> Iterator[tuple[bytes, Any]]:
         """Cut before the first line that does not decode, so that it is reported by its own number."""
         try:
-            yield len(data), decoder.attempt(data)
+            yield data, decoder.attempt(data)
             return
         except UnicodeDecodeError as error:
             good = data[: error.start]
             end = max(good.rfind(b"\n"), good.rfind(b"\r") if self._cr_ends else -1) + 1
         for part in data[:end], data[end:]:
-            yield len(part), decoder.decode(part, self._lines_read + 1)
+            yield part, decoder.decode(part, self._lines_read + 1)
 
     def _whole_lines(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         limit = self.limits.max_line_bytes
@@ -171,19 +184,19 @@ def _only_cr(pieces: list[bytes]) -> bool:
     return any(b"\r" in piece for piece in pieces) and b"\n" not in pieces[-1]
 
 
-def _with_lf(data: Any) -> Any:
+def with_lf(data: Any) -> Any:
     lf, cr = _ENDS[type(data)]
     return data.replace(cr + lf, lf).replace(cr, lf) if cr in data else data
 
 
-def _split(data: Any, cr_ends: bool, keep_ends: bool) -> list[Any]:
+def split_lines(data: Any, cr_ends: bool, keep_ends: bool) -> list[Any]:
     """Split at line ends alone: ``str.splitlines`` also splits at form feeds, U+2028 and more."""
     if keep_ends:
         if isinstance(data, str):
             return io.StringIO(data, "" if cr_ends else "\n").readlines()
         return list(data.splitlines(True)) if cr_ends else io.BytesIO(data).readlines()
     lf, cr = _ENDS[type(data)]
-    data = _with_lf(data) if cr_ends else data
+    data = with_lf(data) if cr_ends else data
     lines: list[Any] = data.split(lf)
     if data.endswith(lf):
         lines.pop()

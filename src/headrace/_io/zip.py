@@ -62,6 +62,15 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
     selection.warn_of_lost_links()
 
 
+def open_member(path: str, archive: Source, layer: Layer, entry: Entry) -> Source:
+    return (_LargeMember if entry.size > _SMALL_MEMBER else _SmallMember)(path, archive, layer, entry)
+
+
+def entry_of(member: Any) -> Entry:
+    """Return the directory's entry for the source of a stream that ``zip_blocks`` gave."""
+    return member._entry  # type: ignore[no-any-return]
+
+
 def _is_file(entry: Entry) -> bool:
     return entry.size > 0 or not entry.name.endswith(("/", "\\"))
 
@@ -71,7 +80,7 @@ def _is_link(entry: Entry) -> bool:
 
 
 def _target(source: Source, link: Entry) -> str:
-    return _content(f"{source.name}/{link.name}", source, link).decode("utf-8", "surrogateescape")
+    return whole_member(f"{source.name}/{link.name}", source, link).decode("utf-8", "surrogateescape")
 
 
 def _groups(directory: Directory, start: int) -> Iterator[tuple[int, list[Entry]]]:
@@ -92,8 +101,8 @@ def _span(first: Entry, last: Entry) -> int:
     return last.offset - first.offset + 30 + len(last.raw_name) + _USUAL_EXTRA + last.stored
 
 
-def _content(path: str, archive: Source, entry: Entry) -> bytes:
-    """Return a small member whole."""
+def whole_member(path: str, archive: Source, entry: Entry) -> bytes:
+    """Return a member's content, checked against its CRC."""
     window = archive.read_at(entry.offset, min(_span(entry, entry), _SMALL_MEMBER))
     return _quickly(entry, window, entry.offset) or b"".join(
         part for _, part in _checked(path, archive, entry)
@@ -199,7 +208,7 @@ class _SmallMember(Source):
         return data[offset : offset + size]
 
     def read_rest(self, offset: int) -> bytes:
-        return (self._data or _content(self.name, self.parent, self._entry))[offset:]
+        return (self._data or whole_member(self.name, self.parent, self._entry))[offset:]
 
     def size(self) -> int:
         return self._entry.size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,11 @@ from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._pipes.lines import Parsed, check_text_arguments, labelled_data, text_reading
-from headrace._pipes.reading import Reading, read_each
+from headrace._pipes.reading import Reading, fail, read_each
 
 if TYPE_CHECKING:
+    from headrace._index.parts import Format
+    from headrace._io.charsets import Decoder
     from headrace._io.csv_text import Rows, Sample
     from headrace._io.text import Text
 
@@ -49,18 +51,10 @@ class _CSVReader(IterDataPipe[Any]):
         self._limits = Limits.from_environment()
 
     def _run(self, cursor: Cursor) -> Iterator[Any]:
-        from headrace._io.csv_text import RowReader, Sample
         from headrace._io.text import Text
 
         def parsed(text: Text, position: Mark) -> Parsed:
-            if position is None:
-                sample = Sample(text.blocks(text.start(self.skip_lines, cr_ends=True)), self._dialect)
-                blocks, delimiter, header = sample.blocks, self._separator(text.name, sample), None
-            else:
-                place, delimiter, header = position
-                blocks = text.blocks(place)
-            reader = RowReader(text, {**self._dialect, "delimiter": delimiter}, cursor.failed)
-            yield from self._records(text.name, reader.rows(blocks), delimiter, header)
+            yield from self._records(text.name, *self._rows(text, position, cursor.failed))
 
         def begin(item: Any, position: Mark) -> Reading[Any]:
             label, data = labelled_data(item, self)
@@ -69,8 +63,53 @@ class _CSVReader(IterDataPipe[Any]):
 
         return read_each(cursor, self.source_datapipe, begin)
 
+    def _rows(
+        self, text: Text, position: Mark, failed: Callable[[Exception], None]
+    ) -> tuple[Iterator[Rows], str, Any]:
+        """Return the rows from ``position`` on, the separator, and the header if it has gone by."""
+        from headrace._io.csv_text import RowReader, Sample
+
+        if position is None:
+            sample = Sample(text.blocks(text.start(self.skip_lines, cr_ends=True)), self._dialect)
+            blocks, delimiter, header = sample.blocks, self._separator(text.name, sample), None
+        else:
+            place, delimiter, header = position
+            blocks = text.blocks(place)
+        return (
+            RowReader(text, {**self._dialect, "delimiter": delimiter}, failed).rows(blocks),
+            delimiter,
+            header,
+        )
+
     def _records(self, name: str, parsed: Iterator[Rows], delimiter: str, header: Any) -> Parsed:
         raise NotImplementedError
+
+    def _record(self, row: list[Any], first_row: list[Any]) -> Any:
+        """Return what ``_records`` makes of one row, given the file's first that is not blank."""
+        raise NotImplementedError
+
+    def _index_format(self) -> Format:
+        from headrace._index.csv_record import row_parser
+        from headrace._index.records import Records
+
+        def scan(text: Text, facts: dict[str, Any]) -> Iterator[Sequence[int]]:
+            parsed, facts["delimiter"], _ = self._rows(text, None, fail)
+            facts["first_row"] = None
+
+            def noting() -> Iterator[Rows]:
+                for block in parsed:
+                    facts["first_row"] = facts["first_row"] or next(filter(None, block[1]), None)
+                    yield block
+
+            return (numbers for _, _, numbers in self._records(text.name, noting(), facts["delimiter"], None))
+
+        def parser(facts: dict[str, Any], decoder: Decoder) -> Callable[[bytes, int], Any]:
+            row = row_parser({**self._dialect, "delimiter": facts["delimiter"]}, facts["translates"])
+            return lambda data, line: self._record(row(decoder.decode(data, line)), facts["first_row"])
+
+        shape = ["dicts", self._fieldnames is None] if isinstance(self, CSVDictParser) else ["rows"]
+        settings = ["csv", *shape, self.skip_lines, self._finds_separator, self._dialect]
+        return Records(settings, scan, parser, self.encoding, self.errors, self.return_path, self._limits)
 
     def _separator(self, name: str, sample: Sample) -> str:
         """Return the separator to use, and warn if the file does not look as it is about to be read."""
@@ -139,6 +178,9 @@ class CSVParser(_CSVReader):
         for place, rows, numbers in parsed:
             yield (place, delimiter, None), list(map(tuple, rows)) if self.as_tuple else rows, numbers
 
+    def _record(self, row: list[Any], first_row: list[Any]) -> Any:
+        return tuple(row) if self.as_tuple else row
+
     def _settings(self) -> dict[str, Any]:
         return {**super()._settings(), "as_tuple": self.as_tuple}
 
@@ -186,6 +228,10 @@ class CSVDictParser(_CSVReader):
             if len(names) > 1 and not warned:
                 warned = _warn_of_hollow_rows(name, rows, numbers)
             yield position, self._dicts(names, rows), numbers
+
+    def _record(self, row: list[Any], first_row: list[Any]) -> Any:
+        names = first_row if self._fieldnames is None else self._fieldnames
+        return dict(zip(names, row, strict=True)) if len(row) == len(names) else self._dicts(names, [row])[0]
 
     def _dicts(self, names: Sequence[Any], rows: list[list[Any]]) -> list[dict[Any, Any]]:
         dicts = list(map(dict, map(zip, repeat(names), rows)))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from headrace._core.cursor import Cursor
 from headrace._core.lengths import source_length
@@ -11,7 +12,10 @@ from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._pipes.lines import check_text_arguments, labelled_data, text_reading
-from headrace._pipes.reading import Reading, read_each
+from headrace._pipes.reading import Reading, fail, read_each
+
+if TYPE_CHECKING:
+    from headrace._index.parts import Format
 
 
 class JsonParser(IterDataPipe[tuple[str, Any]]):
@@ -72,6 +76,20 @@ class JsonLinesParser(IterDataPipe[Any]):
             return text_reading(label, parsed, text.stamp, self.return_path)
 
         return read_each(cursor, self.source_datapipe, begin)
+
+    def _index_format(self) -> Format:
+        from headrace._index.records import Records
+        from headrace._io.json_text import first_value, line_values
+
+        return Records(
+            ["jsonl"],
+            lambda text, facts: (numbers for _, _, numbers in line_values(text, text.start(), fail)),
+            lambda facts, decoder: partial(first_value, decoder, facts["cr_ends"]),
+            self.encoding,
+            "strict",
+            self.return_path,
+            self._limits,
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {"encoding": self.encoding, "return_path": self.return_path}

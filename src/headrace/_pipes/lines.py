@@ -8,13 +8,14 @@ from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError, warn
+from headrace._core.errors import ArgumentError
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._pipes.reading import Reading, named_data, read_each
 
 if TYPE_CHECKING:
+    from headrace._index.parts import Format
     from headrace._io.text import Text
 
 # For each block: its position, its records, and the line on which each of them begins.
@@ -104,9 +105,8 @@ class LineReader(IterDataPipe[Any]):
         return read_each(cursor, self.source_datapipe, begin)
 
     def _lines(self, text: Text, position: Mark) -> Parsed:
-        if text.problem and text.decoder is None and not self.strip_newline:
-            warn(text.problem)  # every byte is passed on, so this may be a way to copy a file
-            text.problem = None
+        if not self.strip_newline:
+            text.allow_binary()
         for block in text.blocks(position or text.start(self.skip_lines), keep_ends=not self.strip_newline):
             yield block.place(), block.lines, block.numbers()
 
@@ -117,6 +117,14 @@ class LineReader(IterDataPipe[Any]):
             ends = "\r\n" if isinstance(line, str) else b"\r\n"
             yield index, [line.strip(ends) if self.strip_newline else line], [index + 1]
         close(lines)
+
+    def _index_format(self) -> Format:
+        from headrace._index.records import Lines
+
+        encoding = self.encoding if self.decode else None
+        return Lines(
+            self.skip_lines, self.strip_newline, encoding, self.errors, self.return_path, self._limits
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {

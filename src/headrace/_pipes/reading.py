@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import length_hint
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, CheckpointError
@@ -101,6 +101,11 @@ def _changed(name: str) -> CheckpointError:
         f"{name} has changed since the checkpoint, so the place in it is lost. "
         "Restore the file, or start the epoch afresh."
     )
+
+
+def fail(error: Exception) -> NoReturn:
+    """Stands in for ``cursor.failed`` where no error may be skipped."""
+    raise error
 
 
 def named_data(item: Any, step: object) -> tuple[str, Any]:

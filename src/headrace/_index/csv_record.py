@@ -1,0 +1,29 @@
+"""One CSV record, parsed by itself."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from headrace._io.csv_text import _parser
+from headrace._io.text import with_lf
+
+
+def row_parser(dialect: dict[str, Any], translates: bool) -> Callable[[str], list[Any]]:
+    """Return a function from a record, which blank lines may follow, to its row."""
+    reader, delimiter, quote = _parser().reader, dialect["delimiter"], dialect["quotechar"] or "\0"
+    plain = dialect["quoting"] in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE)
+    plain = plain and not (dialect["escapechar"] or dialect["skipinitialspace"])
+    resolved = reader([], **dialect).dialect
+
+    def parse(record: str) -> list[Any]:
+        if plain and quote not in record:
+            return line.split(delimiter) if (line := record.rstrip("\r\n")) else []
+        # One more line end finishes a file's last record, if that ends with the escape character.
+        lines = chain(io.StringIO(with_lf(record) if translates else record, ""), ["\n"])
+        return next(reader(lines, resolved))  # type: ignore[no-any-return]
+
+    return parse

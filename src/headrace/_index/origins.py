@@ -1,0 +1,145 @@
+"""The files that are indexed: which file each is, which version of it, and whether it still is that."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from headrace._core.errors import ArgumentTypeError, ReadError, redact
+from headrace._io.codecs import DecodedSource
+from headrace._io.local import FileSource
+from headrace._io.opened import OpenedArchive
+from headrace._io.source import Source
+from headrace._io.stream import Stream, rest_of
+from headrace._io.text_stream import TextStream
+from headrace._store.layout import identity_of, make_key
+
+# The parts of a query that sign a URL, and so differ from run to run.
+_SIGNATURE = re.compile(
+    r"(?<=[?&])(x-amz-[^=&]*|x-goog-[^=&]*|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid"
+    r"|sig|se|st)=[^&]*",
+    re.IGNORECASE,
+)
+
+
+class NotIndexableError(ArgumentTypeError, ValueError):
+    """The pipe or the file is not of a kind that can be indexed."""
+
+
+def changed(name: str) -> ReadError:
+    return ReadError(
+        f"{name} was changed, truncated or removed while its index was in use. "
+        "Build the pipe again, and the index will be made anew."
+    )
+
+
+class Watch:
+    """The size and mtime that a local file had, and must keep."""
+
+    def __init__(self, name: str, path: str) -> None:
+        status = os.stat(path)
+        self.name, self.path, self.size, self.mtime = name, path, status.st_size, status.st_mtime_ns
+
+    def check(self) -> None:
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            raise changed(self.name) from None
+        if status.st_mtime_ns != self.mtime or status.st_size != self.size:
+            raise changed(self.name)
+
+
+class Origin:
+    """One ``(label, stream)`` that a reader would be given.
+
+    Attributes:
+        source: What the reader would read.
+        root: The local or remote file under that, and under any compression.
+        text: The encoding and error handler, if it was opened as text.
+        key: Names its folder in the cache. Set by ``identify``, as are the next three.
+        version: Differs once the file has changed.
+        watches: What must hold while it is read. A remote file checks itself.
+        size: How many bytes ``root`` has, or 0 if that is not known.
+    """
+
+    def __init__(self, label: Any, data: Any) -> None:
+        self.label, self.name = label, str(label)
+        self.text: tuple[str, str] | None = None
+        if isinstance(data, TextStream) and not data.begun:
+            self._opened_as_text = data  # dropping it would close the stream
+            self.text, data = (data.encoding, data.errors or "strict"), data.stream
+        if isinstance(data, OpenedArchive):
+            data = Stream(data.source)
+        if not isinstance(data, Stream):
+            raise self._refusal()
+        self.source = self.root = rest_of(data)
+        while isinstance(self.root, DecodedSource):
+            self.root = self.root.parent
+        if data.tell() or not (isinstance(self.root, FileSource) or self.root.remote):
+            raise self._refusal()
+
+    def _refusal(self) -> NotIndexableError:
+        return NotIndexableError(
+            f"Cannot index {self.name}: it is not a whole file on disk or at a URL, so it could not be "
+            "read again later. Save it, or give its path or URL to hr.files()."
+        )
+
+    def identify(self, home: str) -> None:
+        """Find the file's key and version. For a remote file that takes a request."""
+        root = self.root
+        if isinstance(root, FileSource):
+            watch = Watch(self.name, root.path)
+            self.watches, self.size = [watch], watch.size
+            # What is in the cache keeps its index when the cache is moved or copied.
+            cached = identity_of(home, root.path)
+            self.key = make_key("index", cached or os.path.realpath(root.path))
+            self.version = root.stamp() if cached else f"{watch.size}:{watch.mtime}"
+            self.shown = root.path
+        else:
+            self.key = make_key("index", _SIGNATURE.sub("", root.name))
+            self.watches, self.version, self.size = [], root.stamp() or "", root.size() or 0
+            self.shown = redact(root.name)
+            if not self.version:
+                raise self._refusal()
+        self.source.release()
+
+    def check(self) -> None:
+        for watch in self.watches:
+            watch.check()
+
+
+def codecs_over(source: Source) -> int:
+    """Return how many layers of compression ``source`` takes off its file."""
+    return 1 + codecs_over(source.parent) if isinstance(source, DecodedSource) else 0
+
+
+class Watched(Source):
+    """The first ``length`` bytes of ``file``. A read fails if one of the watched files has changed.
+
+    Attributes:
+        file: For those who read many ranges, and then ``check`` once.
+    """
+
+    def __init__(self, name: str, file: Source, length: int, watches: list[Watch]) -> None:
+        self.name, self.file, self.length, self._watches = name, file, length, watches
+        self.remote = file.remote
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        return self.read_range(offset, max(0, min(size, self.length - offset)))
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        try:
+            return self.file.read_range(offset, size) if size else b""
+        finally:
+            self.check()
+
+    def check(self) -> None:
+        for watch in self._watches:
+            watch.check()
+
+    def size(self) -> int:
+        return self.length
+
+    def stamp(self) -> str | None:
+        return self.file.stamp()

@@ -1,0 +1,86 @@
+"""The one format of indexes and copies: a body, then facts about it as JSON, then a footer.
+
+The footer is the length and the CRC-32 of the facts, the format's version, and ``headrace``. The facts
+include the body's size and CRC-32. Numbers are little-endian.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+from struct import Struct
+from typing import Any, BinaryIO, TypeAlias
+
+from headrace._io.inflate import fastest
+from headrace._io.source import BLOCK
+from headrace._store.atomic import AtomicFile, writing
+
+Facts: TypeAlias = dict[str, Any]
+
+_FOOTER = Struct("<QII8s")
+_VERSION, _MAGIC = 1, b"headrace"
+
+
+class SealedFile(AtomicFile):
+    """Write the body, then call ``seal``."""
+
+    _crc = 0
+
+    def write(self, block: bytes | bytearray | memoryview) -> None:
+        super().write(block)
+        self._crc = fastest.crc32(block, self._crc)
+
+    def seal(self, facts: Facts, *, dated: bool = False) -> Facts:
+        """Give the file its name. A ``dated`` one is trusted, unread, for as long as it keeps its mtime."""
+        facts = {**facts, "size": self.size, "crc": self._crc}
+        if dated:  # in the past, so that any later write shows, and coarse enough for every file system
+            facts["date"] = int(time.time()) // 2 * 2 - 2
+        text = json.dumps(facts, separators=(",", ":")).encode()
+        self.write(text + _FOOTER.pack(len(text), fastest.crc32(text), _VERSION, _MAGIC))
+        self.close()
+        if dated:
+            with suppress(OSError):
+                os.utime(self.temporary, (facts["date"], facts["date"]))
+        with writing(self.path):
+            self.commit(sync=dated)
+        return facts
+
+
+def read_facts(path: str) -> Facts | None:
+    """Return the facts, or None if the file is missing, cut, or of another version. The body is not read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return _facts(file)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def _facts(file: BinaryIO) -> Facts | None:
+    end = file.seek(0, os.SEEK_END) - _FOOTER.size
+    if end < 0:
+        return None
+    file.seek(end)
+    length, crc, version, magic = _FOOTER.unpack(file.read(_FOOTER.size))
+    if (version, magic) != (_VERSION, _MAGIC) or length > end:
+        return None
+    file.seek(end - length)
+    if fastest.crc32(text := file.read(length)) != crc:
+        return None
+    facts: Facts = json.loads(text)
+    return facts if facts["size"] == end - length else None
+
+
+def is_sound(path: str, facts: Facts) -> bool:
+    """Say whether the body is as it was written."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_mtime == facts.get("date"):
+                return True
+            crc, left = 0, facts["size"]
+            while block := file.read(min(left, BLOCK)):
+                crc, left = fastest.crc32(block, crc), left - len(block)
+    except FileNotFoundError:
+        return False
+    return bool(not left and crc == facts["crc"])
