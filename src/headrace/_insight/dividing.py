@@ -1,0 +1,91 @@
+"""Where lanes divide the items, and so which steps run whole in each."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, NamedTuple
+
+from headrace._core.errors import UsageError
+from headrace._core.graph import Graph
+from headrace._core.map_pipe import is_map_pipe
+from headrace._insight.peeking import Peek
+from headrace._insight.steps import Step
+from headrace._loader.hosting import check_replicable
+from headrace._loader.planning import _Planner
+from headrace._loader.points import OUTPUT, Plan, sharding_points
+from headrace._loader.recipes import check_can_be_lanes
+from headrace._loader.roles import FILE_FINDERS
+
+
+class Point(NamedTuple):
+    """The items of ``after`` are divided on their way to ``into``, or to the trainer if that is None."""
+
+    after: Step
+    into: Step | None
+    is_users: bool
+
+
+class Division(NamedTuple):
+    """``objections`` are the errors and warnings that a loader would give."""
+
+    points: list[Point]
+    objections: list[str]
+
+
+def divide(peek: Peek, lanes: int, world_size: int, plan: Plan | None) -> Division:
+    """Return what a loader would do, unless it has already decided on ``plan``."""
+    graph, objections = peek.graph, []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            check_replicable(graph)
+            check_can_be_lanes(graph, world_size)
+            foreseen = _Foresight(peek, lanes).place(None, graph.root)
+        except UsageError as error:
+            foreseen, objections = [], [str(error)]
+    points = points_of(peek.steps, graph, foreseen if plan is None else plan)
+    return Division(points, objections + [str(each.message) for each in caught])
+
+
+class _Foresight(_Planner):
+    """The loader's planner would list buckets and download files to count them."""
+
+    def __init__(self, peek: Peek, lanes: int) -> None:
+        super().__init__(peek.graph, lanes)
+        self._peek = peek
+
+    def _has_enough(self, node: Any) -> bool:
+        length = self._peek.length(next(step for step in self._peek.steps if node in step.pipes))
+        return isinstance(node, FILE_FINDERS) if length is None else length >= self._lanes
+
+
+def points_of(steps: list[Step], graph: Graph, plan: Plan) -> list[Point]:
+    step_of = {id(pipe): step for step in steps for pipe in step.pipes}
+    by_place = [step_of[key] for key in graph.scan()]
+    filters = [step_of[id(pipe)] for pipe in sharding_points(graph)[0]]
+    return [
+        *(Point(step.inputs[0] if step.inputs else step, step, is_users=True) for step in filters),
+        *(Point(by_place[after], None if into == OUTPUT else by_place[into], False) for into, after in plan),
+    ]
+
+
+def by_index(point: Point) -> bool:
+    """Say whether each lane loads only its own items there."""
+    return bool(getattr(point.after.pipe, "_skips_unread", False))
+
+
+def repeated_steps(steps: list[Step], points: list[Point]) -> list[Step]:
+    """Return the steps that every lane runs on all of their items."""
+    divided: set[Step] = set()
+    for point in points:
+        if point.into is not None:
+            divided |= {point.into, *point.into.below()}
+        waiting = [point.after] if by_index(point) else []
+        for step in waiting:
+            divided.add(step)
+            waiting += [each for each in step.inputs if _loads_by_index(each)]
+    return [step for step in steps if step not in divided]
+
+
+def _loads_by_index(step: Step) -> bool:
+    return is_map_pipe(step.pipe) and step.form != "to_map_datapipe"

@@ -1,0 +1,151 @@
+"""The usual mistakes in a pipeline, each with its remedy. When in doubt, a check stays silent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from headrace._insight.costs import UNLIMITED, replay_of
+from headrace._insight.dividing import Point, repeated_steps
+from headrace._insight.kinds import chain_above, decodes, is_costly, is_mapping, is_reader, is_shuffle
+from headrace._insight.peeking import Peek
+from headrace._insight.sheet import plural
+from headrace._insight.steps import Step
+from headrace._loader.points import is_users
+from headrace._pipes.archives import MemberReader
+from headrace._pipes.shuffling import Shuffler
+
+_SMALL_BUFFER = 100  # so few decoded samples take little memory
+
+
+class Mistake(NamedTuple):
+    kind: str
+    step: Step | None
+    message: str
+
+
+def in_steps(peek: Peek) -> Iterator[Mistake]:
+    for step, error in peek.missing.items():
+        yield Mistake("missing-files", step, f"{step} will fail: {error}")
+    for step in peek.steps:
+        if isinstance(step.pipe, Shuffler) and is_shuffle(step):
+            yield from _of_shuffle(step, peek)
+        # Above a reader it gives only files, which are soon passed over.
+        elif is_users(step.pipe) and replay_of(step, peek) and not any(map(is_reader, step.below())):
+            remedy = "Give it state_dict and load_state_dict, or use .map, .filter or .flatmap in its place."
+            if type(step.pipe).__module__.startswith("torch."):
+                remedy = "Use headrace's step in place of torch's."
+            yield Mistake("replays-epoch", step, f"A resume will run {step} over the epoch so far. {remedy}")
+
+
+def _of_shuffle(shuffle: Step, peek: Peek) -> Iterator[Mistake]:
+    size, above = shuffle.pipe.buffer_size, list(chain_above(shuffle))
+    movable = list(
+        takewhile(lambda s: is_mapping(s) or s.form in ("filter", "prefetch", "sharding_filter"), above)
+    )
+    if size > _SMALL_BUFFER and (decoder := next(filter(decodes, movable), None)):
+        yield Mistake(
+            "decoding-above-shuffle",
+            decoder,
+            f"{decoder} seems to decode, and is above {shuffle}, whose buffer then holds decoded samples, "
+            "and decodes them again at a resume. Move it below the shuffle.",
+        )
+    source = next(iter(above[len(movable) :]), None)
+    if source is not None and source.form == "batch" and not any(map(is_shuffle, source.above())):
+        yield Mistake(
+            "shuffle-below-batch",
+            shuffle,
+            f"{shuffle} is below {source}, so it reorders whole batches, and each has the same samples in "
+            "every epoch. Shuffle above the batch.",
+        )
+    joiner = next((step for step in shuffle.below() if step.form == "webdataset"), None)
+    between = takewhile(lambda step: step is not joiner, shuffle.below())
+    if joiner and any(isinstance(s.pipe, MemberReader) for s in above) and not any(map(is_reader, between)):
+        yield Mistake(
+            "shuffle-above-webdataset",
+            shuffle,
+            f"{shuffle} parts the members that {joiner} must find side by side. Move it below that step.",
+        )
+    elif size < UNLIMITED and not any(map(is_shuffle, shuffle.above())):
+        for reader in filter(is_reader, above):
+            if (count := _files_read(reader, peek)) > 1:
+                yield Mistake(
+                    "files-not-shuffled",
+                    reader,
+                    f"{reader} reads its {count:,} files in the same order in every epoch, and {shuffle} mixes "
+                    f"only samples that are about {size:,} apart. Add .shuffle() on the files too.",
+                )
+
+
+def _files_read(reader: Step, peek: Peek) -> int:
+    return len(peek.files(reader.inputs[0]) or ()) if reader.inputs else 0
+
+
+def in_division(peek: Peek, points: list[Point], lanes: int) -> Iterator[Mistake]:
+    """With one lane, only a filter of the user's says that there will be more."""
+    repeated = repeated_steps(peek.steps, points)
+    for point in points:
+        if lanes == 1 and not point.is_users:
+            continue
+        above = [step for step in (point.after, *point.after.above()) if step in repeated]
+        if costly := next(filter(is_costly, above), None):
+            remedy = (
+                "Move it below the sharding_filter." if point.is_users else f"Move it below {point.after}."
+            )
+            yield Mistake(
+                "decoding-above-sharding",
+                costly,
+                f"{costly} is above the sharding point, so every lane runs it on every sample, and then "
+                f"keeps only its share. {remedy}",
+            )
+        if lanes > 1:
+            yield from _of_point(point, above, peek, lanes)
+
+
+def _of_point(point: Point, above: list[Step], peek: Peek, lanes: int) -> Iterator[Mistake]:
+    below = [] if point.into is None else [point.into, *point.into.below()]
+    count, noun = peek.length(point.after), "file" if any(map(is_reader, below)) else "item"
+    if count is not None and count < lanes and len(point.after.consumers) <= 1 and _is_only_source(point):
+        yield Mistake(
+            "fewer-files-than-lanes",
+            point.after,
+            f"{lanes} lanes divide the {plural(count, noun)} of {point.after}, which leaves {lanes - count} "
+            "with nothing. Use more files or fewer workers, or put .sharding_filter() below the reader.",
+        )
+    reader = next(filter(is_reader, [point.after, *chain_above(point.after)]), None)
+    count = _files_read(reader, peek) if reader in above and reader else 0
+    if 0 < count < lanes and not point.is_users:
+        yield Mistake(
+            "fewer-files-than-lanes",
+            reader,
+            f"{reader} has {plural(count, 'file')} for {lanes} lanes, so every lane reads all of the data, and "
+            "then keeps only its share. If reading is what is slow, use more files, or .indexed().",
+        )
+    elif (
+        count >= lanes
+        and point.is_users
+        and all(s.pipe._itemwise or s.form == "webdataset" for s in _down_from(reader, point))
+    ):
+        yield Mistake(
+            "sharding-below-reader",
+            point.into,
+            f"{point.into} is below {reader}, so every lane reads all {count:,} files. Move it above the "
+            "reader, or leave it out, and the lanes will divide the files.",
+        )
+    if header := next((step for step in below if step.form == "header" and step.pipe.limit), None):
+        yield Mistake(
+            "header-below-sharding",
+            header,
+            f"{header} is below the sharding point, so each of the {lanes} lanes gives that many items. "
+            "To limit them all together, move it above the sharding_filter.",
+        )
+
+
+def _is_only_source(point: Point) -> bool:
+    """The short inputs of a union go to different lanes."""
+    return point.into is None or all(len(step.inputs) <= 1 for step in (point.into, *point.into.below()))
+
+
+def _down_from(reader: Step | None, point: Point) -> Iterator[Step]:
+    return takewhile(lambda step: step is not reader, [point.after, *chain_above(point.after)])
