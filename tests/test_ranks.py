@@ -425,3 +425,26 @@ def test_checkpoints_from_different_steps_are_refused(launch):
     assert all("disagree on the checkpoint" in message for message in messages)
     with pytest.raises(hr.CheckpointError, match="different runs or steps"):
         hr.Loader(numbers(), world_size=1).load_state_dict(list(states))
+
+
+@pytest.mark.parametrize("uneven", POLICIES)
+def test_ranks_share_an_index_by_position_and_one_checkpoint_resumes_more_of_them(launch, uneven, tmp_path):
+    (tmp_path / "a.jsonl").write_text("".join(f"{number}\n" for number in range(25)))
+    pipe = hr.files(tmp_path / "a.jsonl").parse_jsonl().indexed().shuffle().batch(2)
+    order = flat(hr.Loader(pipe, seed=3))
+
+    def first(rank):
+        with hr.Loader(pipe, seed=3, workers=2 * rank, uneven=uneven) as loader:
+            return *steps_and_states(loader), len(loader)
+
+    (zero, states, length), (one, others, other_length) = launch(2, first)
+    last = {"keep": [[order[24]], None], "pad": [[order[24]], order[1:4:2]]}.get(uneven, [None, None])
+    assert [flat(zero[:6]), flat(one[:6])] == [order[0:24:2], order[1:24:2]]
+    assert [(batches[6:] or [None])[0] for batches in (zero, one)] == last
+    assert [length, other_length] == [len(zero), len(one)]
+    assert states[3]["position"] == others[3]["position"] == 12
+
+    def second(rank):
+        return quietly(resumed(others[3], pipe, uneven=uneven))
+
+    assert [flat(batches[:2]) for batches in launch(3, second)] == [order[12 + r : 24 : 3] for r in range(3)]
