@@ -79,7 +79,9 @@ def main(shards):
         first = list(map(summary, islice(batches, 5)))
         checkpoint = json.dumps(loader.state_dict())
         rest = list(map(summary, batches))
-    print(f"{sum(size for size, _ in first + rest)} images in {len(first + rest)} batches of 3x{SIDE}x{SIDE}.")
+    print(
+        f"{sum(size for size, _ in first + rest)} images in {len(first + rest)} batches of 3x{SIDE}x{SIDE}."
+    )
 
     with hr.Loader(build(shards), workers=1) as loader:
         loader.load_state_dict(json.loads(checkpoint))
