@@ -42,6 +42,7 @@ class Run:
         self.epoch = epoch
         self.graph = graph
         self.shared: dict[Node, Any] = {}  # what a pipe keeps for all of its cursors in this run
+        self.histories: dict[Node, Any] = {}  # the weights that each mix has had, if a lane keeps them
         self.lane = 0
         self.sharded: Container[int] = ()  # the ids of the pipes below a sharding point
         self.shares: dict[int, Share] = {}  # by id: the positions that a pipe gets, if they are dealt

@@ -6,16 +6,18 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from itertools import islice
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 from weakref import ref
 
 from headrace._core.cursor import Cursor
 from headrace._core.marks import Mark, check_replay, counted, replay
+from headrace._loader.reweighting import Mixes
 from headrace._loader.slots import ENDED, Slot
 
 _ANCHOR_SECONDS = 0.05
 _LONGEST_STRIDE = 4096
+_LONGER_THAN_A_CHUNK = 0.006
 
 
 class Feed:
@@ -65,6 +67,7 @@ class Lane(Feed):
         self._anchor = slot, 0  # and how many items had been given by then
         self._given: Callable[[], int] = lambda: 0
         self._failed = False
+        self._mixes = Mixes(cursor)
 
     def _generate(self) -> Generator[Any, None, None]:
         try:
@@ -87,18 +90,27 @@ class Lane(Feed):
             self._cursor.run.shared.clear()
 
     def _start(self) -> Iterator[Any]:
+        if self._mixes:
+            self._anchor = self._mixes.restore(self._cursor, self._anchor[0]), 0
+            # Only the slot that ends a worker's chunk tells of the weights, so the first must be one item.
+            deadline = monotonic() + _LONGER_THAN_A_CHUNK
+            while monotonic() < deadline:
+                sleep(_LONGER_THAN_A_CHUNK)
         items, self._started = self._cursor.start() if self._started is None else self._started, None
         _, step, skip, _, known = self._anchor[0]
         if known is not None:
-            items = _checked(items, self._cursor, *known)
+            items = _checked(items, self._mark, *known)
         if step > 1:  # the next item of a shared lane may lie past its end
             return islice(items, skip, None, step)
         replay(items, skip, "the pipeline")
         return items
 
+    def _mark(self) -> Mark:
+        return self._mixes.beside(self._cursor.save())
+
     def _here(self) -> Slot:
         slot = self._anchor[0]
-        return Slot(slot.lane, slot.step, slot.step - 1, self._cursor.save())
+        return Slot(slot.lane, slot.step, slot.step - 1, self._mark())
 
     def slots(self) -> list[Slot]:
         if self.finished:
@@ -108,7 +120,7 @@ class Lane(Feed):
         return [slot.after(since) if self._failed or self._is_busy() or not since else self._here()]
 
 
-def _checked(items: Iterator[Any], cursor: Cursor, count: int, expected: Mark) -> Iterator[Any]:
+def _checked(items: Iterator[Any], mark: Callable[[], Mark], count: int, expected: Mark) -> Iterator[Any]:
     """Pass ``items`` on, and refuse to go past the first ``count`` unless they led where they did before."""
     head, given = counted(islice(items, count))
     yield from head
@@ -117,7 +129,7 @@ def _checked(items: Iterator[Any], cursor: Cursor, count: int, expected: Mark) -
     elif expected == ENDED:
         reached = None if any(True for _ in items) else ENDED
     else:
-        reached = cursor.save()
+        reached = mark()
     check_replay([expected], [reached], "the pipeline")
     yield from items
 

@@ -22,6 +22,7 @@ from headrace._pipes.files import Files
 from headrace._pipes.hub import Child, Hub
 from headrace._pipes.joining import MapKeyZipper
 from headrace._pipes.mapping import FlatMapper
+from headrace._pipes.mixing import Mixer
 from headrace._pipes.shuffling import Shuffler
 from headrace._pipes.uneven import ZipperLongest
 from headrace._pipes.wrapping import IterableWrapper
@@ -79,7 +80,9 @@ class _Planner:
         expanders = (
             readers[-1:] or [n for n, step in enumerate(chain) if n and isinstance(step, FlatMapper)][:1]
         )
-        if expanders and not self._has_enough(top):
+        if isinstance(top, Mixer) and not (expanders and self._has_too_few(top)):
+            expanders = []  # its weights can change only while lanes divide its sources
+        elif expanders and not self._has_enough(top):
             at = expanders[0]
         elif chain[1:] and isinstance(
             chain[1], Shuffler
@@ -109,6 +112,11 @@ class _Planner:
             return sum(1 for _ in islice(clone(node), self._lanes)) == self._lanes
         with suppress(TypeError):
             return len(node) >= self._lanes
+        return False
+
+    def _has_too_few(self, node: Any) -> bool:
+        with suppress(TypeError):
+            return len(node) < self._lanes
         return False
 
 

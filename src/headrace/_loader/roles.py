@@ -3,6 +3,7 @@
 A pipe that is not named here is never passed, which is always safe.
 """
 
+from headrace._pipes import file_sections
 from headrace._pipes.archives import MemberReader
 from headrace._pipes.batching import Batcher
 from headrace._pipes.buckets import AISFileLister, AISFileLoader, S3FileLister, S3FileLoader
@@ -10,16 +11,16 @@ from headrace._pipes.cached_step import CachedStep
 from headrace._pipes.chunks import ChunkReader, StreamReader
 from headrace._pipes.combining import Concater
 from headrace._pipes.concurrency import BatchAsyncMapper, BatchMapper, ThreadPoolMapper
-from headrace._pipes.csv_rows import CSVDictParser, CSVParser
 from headrace._pipes.disk_cache import EndOnDiskCacheHolder
 from headrace._pipes.files import Files
 from headrace._pipes.fsspec_files import FSSpecFileLister, FSSpecFileOpener
 from headrace._pipes.grouping import ParagraphAggregator
 from headrace._pipes.hashing import HashChecker
+from headrace._pipes.interleaving import Interleaver
 from headrace._pipes.iopath_files import IoPathFileLister, IoPathFileOpener
-from headrace._pipes.json_records import JsonLinesParser
 from headrace._pipes.lines import LineReader
 from headrace._pipes.listing import FileLister
+from headrace._pipes.mixing import Mixer
 from headrace._pipes.opening import FileOpener
 from headrace._pipes.prefetching import Prefetcher
 from headrace._pipes.random_order import InBatchShuffler, ShuffledFlatMapper
@@ -28,26 +29,23 @@ from headrace._pipes.repeating import Cycler, InMemoryCacheHolder
 from headrace._pipes.saving import Saver
 from headrace._pipes.shuffling import Shuffler
 from headrace._pipes.splitting import Demux, Fork, Unzip
-from headrace._pipes.tables import ParquetDataFrameLoader
-from headrace._pipes.tfrecords import TFRecordLoader
+from headrace._pipes.token_packing import TokenPacker
 from headrace._pipes.uneven import MultiplexerLongest, SampleMultiplexer
 from headrace._pipes.webdataset import WebDataset
 
 # Below a sharding point these give the same samples, if in other batches or another order.
 REGROUPING = (
     Batcher, BatchAsyncMapper, BatchMapper, Cycler, Demux, Fork, InBatchShuffler, InMemoryCacheHolder,
-    Prefetcher, ShuffledFlatMapper, Shuffler, ThreadPoolMapper, Unzip,
+    Interleaver, Prefetcher, ShuffledFlatMapper, Shuffler, ThreadPoolMapper, TokenPacker, Unzip,
 )  # fmt: skip
-# These give every item of every input.
-UNIONS = (Concater, MultiplexerLongest, SampleMultiplexer)
+# These give the items of all their inputs, each of which lanes may divide.
+UNIONS = (Concater, Mixer, MultiplexerLongest, SampleMultiplexer)
 # The files that these find are what lanes divide.
 FILE_FINDERS = (
     AISFileLister, CachedStep, EndOnDiskCacheHolder, FileLister, FSSpecFileLister, IoPathFileLister, S3FileLister,
 )  # fmt: skip
 # With too few files, lanes divide what these read.
-RECORD_READERS = (
-    CSVDictParser, CSVParser, JsonLinesParser, LineReader, MemberReader, ParquetDataFrameLoader, TFRecordLoader,
-)  # fmt: skip
+RECORD_READERS = file_sections.RECORD_READERS
 _WHOLE_FILES = (
     AISFileLoader, ChunkReader, FileOpener, Files, FSSpecFileOpener, GDriveReader, HttpReader, IoPathFileOpener,
     MemberReader, OnlineReader, S3FileLoader, StreamReader,

@@ -1,0 +1,81 @@
+"""Resuming a lane whose mixes have other weights than at the checkpoint.
+
+A step that lags keeps an old mark of the mix, which cannot tell of a later change. So the history of the
+weights stands beside the whole pipeline's mark: such a lane's mark is ``(mark, {"mixes": histories})``.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace._core.cursor import Cursor
+from headrace._core.errors import CheckpointError
+from headrace._core.graph import Graph
+from headrace._core.marks import Mark, replay
+from headrace._loader.slots import Slot
+from headrace._pipes.weight_history import WeightHistory
+
+
+class Mixes:
+    """The mixes in one lane. Only a ``Loader`` lets weights change, so other runs have none."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._run = cursor.run
+        entries = () if self._run.keeps_set_seed else self._run.graph.scan().values()
+        self._mixers: list[Any] = [entry.node for entry in entries if hasattr(type(entry.node), "_shares")]
+
+    def __bool__(self) -> bool:
+        return bool(self._mixers)
+
+    def beside(self, mark: Mark) -> Mark:
+        """Return the lane's mark, given the pipeline's."""
+        if not self._mixers:
+            return mark
+        return mark, {"mixes": [self._run.histories[mixer].save() for mixer in self._mixers]}
+
+    def restore(self, cursor: Cursor, slot: Slot) -> Slot:
+        """Set ``cursor`` to go on from ``slot``. Return the slot that says so, with the weights from now on."""
+        if slot.mark is None:
+            histories = [WeightHistory.starting_with(mixer._shares()) for mixer in self._mixers]
+        else:
+            cursor.saved = slot.mark[0]
+            histories = [WeightHistory(**saved) for saved in slot.mark[1]["mixes"]]
+        self._run.histories = known = dict(zip(self._mixers, histories, strict=True))
+        if changed := [mixer for mixer in known if known[mixer].latest != mixer._shares()]:
+            _check_can_change(self._run.graph, changed, slot)
+            if slot.skip:
+                cursor.saved = self._mark_after(cursor, slot.skip)
+            slot = Slot(slot.lane)  # what a worker had read ahead no longer comes
+            self._run.histories = {mixer: known[mixer].going_on_with(mixer._shares()) for mixer in known}
+        cursor.save = lambda: cursor.saved
+        return slot._replace(mark=self.beside(cursor.saved))
+
+    def _mark_after(self, cursor: Cursor, count: int) -> Mark:
+        """Replay in a pass of its own, so that weights never change under a thread that reads ahead."""
+        trial = Cursor(cursor.pipe, self._run, cursor.saved)
+        try:
+            items = trial.start()
+            replay(items, count, "the pipeline")
+            return trial.save()
+        finally:
+            items = iter(())  # ends its threads
+            self._run.shared.clear()
+
+
+def _check_can_change(graph: Graph, mixers: list[Any], slot: Slot) -> None:
+    """Refuse where the same draws are made elsewhere too, with no way to agree on when they change."""
+    from headrace._pipes.repeating import InMemoryCacheHolder
+
+    below = [graph.scan()[key].node for key in graph.below(map(id, mixers))]
+    if slot.step > 1:
+        why = "several ranks share a lane. To avoid that, choose lanes that each world size divides"
+    elif any(getattr(step, "num_of_instances", 1) > 1 for step in below):
+        why = "the items are divided among lanes below the mix. To avoid that, shard each of its sources"
+    elif any(isinstance(step, InMemoryCacheHolder) for step in below):
+        why = "in_memory_cache repeats the mix. To avoid that, cache each of its sources"
+    else:
+        return
+    raise CheckpointError(
+        f"The weights of a mix have changed since the checkpoint, which would lose and repeat items: {why}. "
+        "Go on with the old weights, and change them between epochs."
+    )
