@@ -107,9 +107,21 @@ def test_a_damaged_header_is_an_error_after_the_members_before_it(damage):
         next(members)
 
 
-def test_a_negative_size_is_an_error():
+@pytest.mark.parametrize("size", [b"-0000001000", b"+0000001274", b"0000001_274", b"0o000001274"])
+def test_a_size_that_is_not_octal_digits_is_an_error(size):
     with pytest.raises(tarfile.ReadError, match="corrupt"):
-        read(patched(tar_of(MEMBERS), 124, b"-0000001000\0"))
+        read(patched(tar_of(MEMBERS), 124, size))
+
+
+def test_members_with_pax_times_resume_and_are_checked():
+    members = {str(n): b"x" * 300 * n for n in range(1, 9)}
+    data = tar_of(members, mtime=1.5)
+    assert check_resume(piped("t", data).load_from_tar()) == [(f"t/{n}", x) for n, x in members.items()]
+    for at in (2048 + 5, 2048 + 1024 + 5):  # the second member's two headers
+        with pytest.raises(tarfile.ReadError, match="wrong checksum"):
+            read(data[:at] + b"!" + data[at + 1 :])
+    with pytest.raises(tarfile.ReadError, match="corrupt"):  # a pax header with nothing to describe
+        read(data[: 2048 + 1024] + bytes(1024))
 
 
 @pytest.mark.parametrize("kind", ["tar", "tar.gz"])

@@ -15,7 +15,7 @@ from headrace._io.selection import Blocks, Selection, follow_links, link_target,
 from headrace._io.source import Source
 from headrace._io.spool import Copy, spool, spool_bytes
 from headrace._io.stream import Stream
-from headrace._io.tar_headers import FILE, HARD_LINK, OTHER, Entry, Headers, is_header
+from headrace._io.tar_headers import FILE, HARD_LINK, OTHER, Entry, Headers, is_header, number, only_times
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 4 << 10, 256 << 10
 _LARGE_MEMBER = 32 << 10  # cheaper to read by itself than to copy out of a window
@@ -23,8 +23,10 @@ _LARGE_MEMBER = 32 << 10  # cheaper to read by itself than to copy out of a wind
 _FIELDS = Struct("100s24x12s12x9s188xB").unpack_from
 # Looking a field up is several times faster than parsing it, and few values occur.
 _sums: dict[bytes, int] = {}  # what a regular file's header adds up to, by its checksum and type
+_pax_sums: dict[bytes, int] = {}
 _sizes: dict[bytes, int] = {}
 _REMEMBERED = 1 << 14
+_PAX = ord("x")
 
 
 class _Batch(NamedTuple):
@@ -67,32 +69,39 @@ def _fill(names: list[str], spans: list[tuple[int, int]], headers: Headers, offs
     window, base, sums, sizes = headers.window, headers.base, _sums, _sizes
     at, length = offset - base, len(window)
     while True:
-        while (start := at + 512) <= length:  # the common header, with no calls to Python functions
+        first = at  # of this member's headers
+        while (start := at + 512) <= length:  # the common headers, with no calls to Python functions
             header = window[at:start]
             name, digits, check, prefix = _FIELDS(header)
             if prefix:
                 break
             try:
-                if sums.get(check) != (total := adler32(header, 0) & 0xFFFF):
-                    if check[8] not in b"0\0" or not is_header(header):
+                if not (size := sizes.get(digits)):
+                    if not (size := number(digits)):  # old tars mark a folder only by its name
                         break
-                    if len(sums) < _REMEMBERED:
-                        sums[check] = total
-                if (size := sizes.get(digits)) is None:
-                    size = int(digits.rstrip(b"\0"), 8)
                     if size < _REMEMBERED > len(sizes):
                         sizes[digits] = size
+                if sums.get(check) != (total := adler32(header, 0) & 0xFFFF):
+                    known = _pax_sums if check[8] == _PAX else sums
+                    if known.get(check) != total:
+                        if check[8] not in b"0\0x" or not is_header(header):
+                            break
+                        if len(known) < _REMEMBERED:
+                            known[check] = total
+                    if known is _pax_sums:  # tarfile puts one before each file whose mtime has a fraction
+                        if at > first or size > 512 or not only_times(window[start : start + size]):
+                            break
+                        at = start + 512
+                        continue
                 name = name.partition(b"\0")[0].decode()
             except ValueError:
                 break
-            if size <= 0:  # old tars mark a folder only by its name
-                break
             if (stop := start + size) > length:
-                return tuple.__new__(Entry, (base + at, FILE, name, base + start, size, "", None))
+                return tuple.__new__(Entry, (base + first, FILE, name, base + start, size, "", None))
             names.append(name)
             spans.append((start, stop))
-            at = stop + -size % 512
-        entry = headers.entry_at(base + at)
+            at = first = stop + -size % 512
+        entry = headers.entry_at(base + first)
         if entry is None or entry.sparse or entry.kind not in (FILE, OTHER) or headers.window is not window:
             return entry
         if (stop := entry.start + entry.size - base) > length:

@@ -18,7 +18,7 @@ FILE, HARD_LINK, SYMBOLIC_LINK, OTHER = "file", "hard link", "symbolic link", "o
 _RECORD = 20 * 512  # what tar pads an archive to
 _KINDS = {b"1": HARD_LINK, b"2": SYMBOLIC_LINK} | dict.fromkeys((b"3", b"4", b"5", b"6", b"D", b"V"), OTHER)
 _EXTENSIONS = (b"x", b"X", b"g", b"L", b"K")
-_ONLY_TIMES = re.compile(rb"(?:\d\d [acm]time=[\d.]+\n)+").fullmatch
+only_times = re.compile(rb"(?:\d\d [acm]time=[\d.]+\n)+").fullmatch
 
 
 class Entry(NamedTuple):
@@ -37,7 +37,7 @@ def is_header(header: bytes) -> bool:
     """Say whether these are 512 bytes with a right tar checksum."""
     field = header[148:156]
     try:
-        others = _number(field) - 256  # the field itself counts as spaces
+        others = number(field) - 256  # the field itself counts as spaces
     except ValueError:
         return False
     if len(header) < 512:
@@ -47,7 +47,7 @@ def is_header(header: bytes) -> bool:
     return others == sum(memoryview(header).cast("b")) - sum(field)  # some old tars add signed bytes
 
 
-def _number(field: bytes) -> int:
+def number(field: bytes) -> int:
     if field[:1] == b"\x80":
         return int.from_bytes(field[1:], "big")
     digits = field.partition(b"\0")[0].strip()
@@ -112,7 +112,7 @@ class Headers:
                     return None
                 at = offset = following
                 continue
-            flag, size = header[156:157], _number(header[124:136])
+            flag, size = header[156:157], number(header[124:136])
             at += 512
             if flag not in _EXTENSIONS:
                 return self._entry(offset, header, at, size, records)
@@ -123,7 +123,7 @@ class Headers:
                 offset = offset if records else at
             elif flag in b"LK":
                 records.append((b"path" if flag == b"L" else b"linkpath", data))
-            elif not _ONLY_TIMES(data):
+            elif not only_times(data):
                 records += _pax_records(data)
 
     def _entry(
@@ -155,8 +155,8 @@ class Headers:
             self._bound(start - entry.offset, entry.offset)
             block, start = self._read(start, 512), start + 512
             fields, more = fields + block[:504], block[504]
-        numbers = [_number(fields[at : at + 12]) for at in range(0, len(fields), 12)]
-        return _with_extents(entry._replace(start=start), numbers, _number(header[483:495]))
+        numbers = [number(fields[at : at + 12]) for at in range(0, len(fields), 12)]
+        return _with_extents(entry._replace(start=start), numbers, number(header[483:495]))
 
     def _pax_sparse(self, entry: Entry, records: list[tuple[bytes, bytes]], length: int) -> Entry:
         pax = dict(records)
@@ -176,7 +176,7 @@ class Headers:
             numbers = [
                 value for key, value in records if key in (b"GNU.sparse.offset", b"GNU.sparse.numbytes")
             ]
-        return _with_extents(entry, [_natural(number) for number in numbers], length)
+        return _with_extents(entry, list(map(_natural, numbers)), length)
 
     def _after_end(self, marker: int) -> int | None:
         """Skip zeros. Return where a concatenated archive begins, or None if nothing follows."""
