@@ -33,6 +33,14 @@ def patched(data, at, field, *, signed=False):
     return bytes(header) + data[512:]
 
 
+@pytest.fixture
+def gnu_tar(tmp_path, monkeypatch):
+    if not shutil.which("tar") or b"GNU" not in subprocess.check_output(["tar", "--version"]):
+        pytest.skip("needs GNU tar")
+    monkeypatch.chdir(tmp_path)
+    return lambda arguments: subprocess.run(["tar", *arguments.split()], check=True)
+
+
 names = st.lists(st.text("abé漢 -", min_size=1, max_size=60), min_size=1, max_size=3).map("/".join)
 sizes = st.sampled_from([0, 1, 511, 512, 513, 3584, 5000, 40_000, 300_000])
 
@@ -86,6 +94,45 @@ def test_a_pax_size_overrides_the_header_and_global_headers_are_skipped():
     info.pax_headers = {"size": "3"}
     start = tarfile.TarInfo.create_pax_global_header({"comment": "c"})
     assert read(start + info.tobuf() + b"abc".ljust(2048, b"\0")) == [("a", b"abc")]
+
+
+def test_a_size_that_is_overridden_or_has_no_meaning_is_not_parsed():
+    info = tarfile.TarInfo("a")
+    info.pax_headers = {"size": "3"}
+    headers = info.tobuf()
+    data = headers[:1024] + patched(headers[1024:], 124, b"too large") + b"abc".ljust(2048, b"\0")
+    assert read(patched(tar_of({"d/": b""}), 124, b"unknown")[:512] + data) == [("a", b"abc")]
+
+
+@pytest.mark.parametrize("key", ["path", "linkpath", "size"])
+def test_a_global_header_that_changes_the_members_is_refused(key):
+    with pytest.raises(NotImplementedError, match=f"global pax header that sets the {key}"):
+        read(tarfile.TarInfo.create_pax_global_header({"comment": "c", key: "1"}) + tar_of(MEMBERS))
+    assert read(tarfile.TarInfo.create_pax_global_header({key: ""}) + tar_of({"a": b"1"})) == [("a", b"1")]
+
+
+@pytest.mark.parametrize("format", ["gnu", "pax"])
+def test_a_later_volume_is_refused(format, gnu_tar, tmp_path):
+    (tmp_path / "a").write_bytes(b"1" * 30_000)
+    gnu_tar(f"-cM -L 20 -f 1.tar -f 2.tar --format={format} a")
+    with pytest.raises(NotImplementedError, match="one volume"):
+        read((tmp_path / "2.tar").read_bytes())
+
+
+@pytest.mark.parametrize("flag", [b"D", b"V", b"N", b"A"])
+def test_listings_labels_and_access_lists_are_not_files(flag):
+    assert read(patched(tar_of([("a", b"about a"), ("a", b"1")]), 156, flag)) == [("a", b"1")]
+
+
+@pytest.mark.parametrize("step", [100, 512, 1 << 20])
+def test_a_hard_link_with_a_size_may_hold_the_data_or_not(step):
+    first, last = tar_of({"a": b"123"})[:1024], tar_of({"z": b"4"})
+    link = patched(tar_of({"b": HardLink("a")}), 124, b"00000000003")[:512]
+    expected = [("a", b"123"), ("b", b"123"), ("z", b"4")]
+    assert read(first + link + last) == expected
+    assert read(first + link + bytes(1024)) == expected[:2]
+    assert read(holding := first + link + first[512:] + last) == expected
+    assert contents(IterableWrapper([("t", OneWay(holding, step))]).load_from_tar()) == expected
 
 
 @pytest.mark.parametrize("one_way", [False, True])
@@ -164,17 +211,14 @@ def test_links_in_a_stream_that_cannot_go_back_are_named():
 
 
 @pytest.mark.parametrize("options", ["gnu", "pax --sparse-version=0.0", "pax --sparse-version=0.1", "pax"])
-def test_sparse_files_from_gnu_tar(options, tmp_path, monkeypatch):
-    if not shutil.which("tar") or b"GNU" not in subprocess.check_output(["tar", "--version"]):
-        pytest.skip("needs GNU tar")
-    monkeypatch.chdir(tmp_path)
+def test_sparse_files_from_gnu_tar(options, gnu_tar, tmp_path, monkeypatch):
     with open("holes", "wb") as file:
         for n in range(1, 60):
             file.seek(n * 100_000)
             file.write(b"%d" % n)
         file.truncate(7_000_000)
     (tmp_path / "next").write_bytes(b"next")
-    subprocess.run(f"tar -cSf a.tar --format={options} holes next".split(), check=True)
+    gnu_tar(f"-cSf a.tar --format={options} holes next")
     data = (tmp_path / "a.tar").read_bytes()
     if len(data) > 1_000_000:
         pytest.skip("the file system has no holes")

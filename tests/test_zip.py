@@ -69,12 +69,35 @@ def test_names_without_the_utf8_flag(raw, system, name):
     assert read(patched(zip_of({"@@": b"x"}).replace(b"@@", raw), 5, "B", system)) == [(name, b"x")]
 
 
-def test_a_unicode_name_in_an_extra_field():
+@pytest.mark.parametrize("raw", [b"\x82\x82", b"??"])
+def test_a_unicode_name_in_an_extra_field(raw):
     info = zipfile.ZipInfo("??")
-    info.extra = struct.pack("<HHBI", 0x7075, 8, 1, zlib.crc32(b"\x82\x82")) + "漢".encode()
+    info.extra = struct.pack("<HHBI", 0x7075, 8, 1, zlib.crc32(raw)) + "漢".encode()
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr(info, b"x")
-    assert read(buffer.getvalue().replace(b"??", b"\x82\x82")) == [("漢", b"x")]
+    assert read(buffer.getvalue().replace(b"??", raw)) == [("漢", b"x")]
+    assert read(buffer.getvalue().replace(b"??", b"re")) == [("re", b"x")]
+
+
+def test_a_zip64_record_with_extensible_data(monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 3)
+    data, extension = bytearray(zip_of(MEMBERS)), struct.pack("<HI", 0x65, 70) + bytes(70)
+    at = data.index(b"PK\6\6")
+    struct.pack_into("<Q", data, at + 4, 44 + len(extension))
+    assert read(bytes(data[: at + 56] + extension + data[at + 56 :])) == list(MEMBERS.items())
+
+
+def test_a_last_name_that_looks_like_a_zip64_locator():
+    members = {**MEMBERS, "PK\6\7" + "x" * 16: b"1"}
+    assert read(zip_of(members)) == list(members.items())
+
+
+def test_extra_data_and_a_signature_in_the_directory():
+    data, extra, signature = zip_of(MEMBERS), b"PK\6\x08\4\0\0\0data", b"PK\5\5\3\0sig"
+    start, end = data.index(b"PK\1\2"), bytearray(data[-22:])
+    directory = extra + data[start:-22] + signature
+    struct.pack_into("<I", end, 12, len(directory))
+    assert read(data[:start] + directory + end) == list(MEMBERS.items())
 
 
 @pytest.mark.parametrize(("method", "codec"), [(93, "zst"), (95, "xz")])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from bisect import bisect_left
 from collections.abc import Iterator
+from operator import attrgetter
 from struct import Struct
 from typing import Any, NamedTuple
 from zlib import adler32
@@ -223,10 +225,11 @@ class _Links:
                 self._copies[start] = spool(source.name, blocks, layer.limits)
 
     def _step(self, entry: Entry) -> Entry | None:
-        found = self._named.get(_leads_to(entry) or "", [])
-        if entry.kind == HARD_LINK:  # a name may be used again later, for another file
-            found = [each for each in found if each.start < entry.start] or found
-        return found[-1] if found else None
+        if not (found := self._named.get(_leads_to(entry) or "")):
+            return None
+        # A name may be used again later, for another file. If none comes before a hard link, take the last.
+        before = bisect_left(found, entry.start, key=attrgetter("start")) if entry.kind == HARD_LINK else 0
+        return found[before - 1]
 
     def open(self, link: Entry, path: str) -> tuple[Entry, Source] | None:
         if (file := self._files.get(link.start)) is None:

@@ -16,9 +16,11 @@ from headrace._io.source import BLOCK, Source
 
 FILE, HARD_LINK, SYMBOLIC_LINK, OTHER = "file", "hard link", "symbolic link", "other"
 _RECORD = 20 * 512  # what tar pads an archive to
-_KINDS = {b"1": HARD_LINK, b"2": SYMBOLIC_LINK} | dict.fromkeys((b"3", b"4", b"5", b"6", b"D", b"V"), OTHER)
+_SKIPPED = (b"D", b"V", b"N", b"A")  # GNU's listings, labels and renamings, and Solaris's ACLs: all have data
+_KINDS = {b"1": HARD_LINK, b"2": SYMBOLIC_LINK} | dict.fromkeys((b"3", b"4", b"5", b"6"), OTHER)
 _EXTENSIONS = (b"x", b"X", b"g", b"L", b"K")
 only_times = re.compile(rb"(?:\d\d [acm]time=[\d.]+\n)+").fullmatch
+_LASTING = re.compile(rb"^\d+ (path|linkpath|size|GNU\.volume\.filename)=.", re.MULTILINE).search
 
 
 class Entry(NamedTuple):
@@ -112,36 +114,58 @@ class Headers:
                     return None
                 at = offset = following
                 continue
-            flag, size = header[156:157], number(header[124:136])
             at += 512
-            if flag not in _EXTENSIONS:
-                return self._entry(offset, header, at, size, records)
+            if (flag := header[156:157]) not in _EXTENSIONS:
+                return self._entry(offset, header, at, records)
+            size = number(header[124:136])
             self._bound(at + size - offset, offset)
             data = self._read(at, size)
             at += -size % 512 + size
-            if flag == b"g":  # says nothing of names or sizes, and may be the last header
+            if flag == b"g":  # it may be the last header
+                self._check_global(data)
                 offset = offset if records else at
             elif flag in b"LK":
                 records.append((b"path" if flag == b"L" else b"linkpath", data))
             elif not only_times(data):
                 records += _pax_records(data)
 
-    def _entry(
-        self, offset: int, header: bytes, start: int, size: int, records: list[tuple[bytes, bytes]]
-    ) -> Entry:
+    def _check_global(self, data: bytes) -> None:
+        """Refuse a global header that later members depend on, since a resume would not see it."""
+        if (record := _LASTING(data)) is None:
+            return
+        if record[1].startswith(b"GNU"):
+            raise self._one_volume()
+        raise damaged(
+            "unsupported",
+            f"{self.source.name} has a global pax header that sets the {record[1].decode()} of all its "
+            "members, which is not supported. Extract it with tar first.",
+        )
+
+    def _one_volume(self) -> ReadError:
+        return damaged("unsupported", f"{self.source.name} is one volume of a tar. Join the volumes first.")
+
+    def _has_data(self, link: bytes, start: int) -> bool:
+        """Pax lets a hard link hold the data too, but old tars give it a size and no data."""
+        if link[257:263] != b"ustar\0" or not link[124:136].strip(b"0 \0"):
+            return False
+        following = self._read(start, 512)
+        if start + 512 > self.base + len(self.window):  # the source cannot go back for it
+            self.window, self.base = following, start
+        return any(following) and not is_header(following)
+
+    def _entry(self, offset: int, header: bytes, start: int, records: list[tuple[bytes, bytes]]) -> Entry:
         flag, name, pax = header[156:157], _text(header[:100]), dict(records)
         if header[345] and header[257:263] == b"ustar\0":
             name = f"{_text(header[345:500])}/{name}"
         if pax:
             name = _text(pax.get(b"GNU.sparse.name") or pax.get(b"path", b"")) or name
-            size = _natural(pax[b"size"]) if pax.get(b"size") else size
         if flag == b"M":
-            raise damaged(
-                "unsupported", f"{self.source.name} is one volume of a tar. Join the volumes first."
-            )
-        if flag in _KINDS:
-            target = _text(pax.get(b"linkpath") or header[157:257])
-            return Entry(offset, _KINDS[flag], name, start, size if flag in b"DV" else 0, target)
+            raise self._one_volume()
+        if flag in _KINDS and not (flag == b"1" and self._has_data(header, start)):
+            return Entry(offset, _KINDS[flag], name, start, 0, _text(pax.get(b"linkpath") or header[157:257]))
+        size = _natural(pax[b"size"]) if pax.get(b"size") else number(header[124:136])
+        if flag in _SKIPPED:
+            return Entry(offset, OTHER, name, start, size)
         entry = Entry(offset, OTHER if name.endswith("/") and not size else FILE, name, start, size)
         if flag == b"S":
             return self._gnu_sparse(entry, header)

@@ -16,6 +16,7 @@ _ENTRY = Struct("<4sxB2xHH4xIIIHHH4xII").unpack_from
 _IN_ZIP64 = 0xFFFFFFFF
 _WINDOW = 256 << 10  # more than the largest entry
 _UTF8_FLAG, _UNIX = 0x800, 3
+_ZIP64_TAG, _UNICODE_TAG = b"\1\0", b"up"
 
 
 class Entry(NamedTuple):
@@ -50,17 +51,27 @@ def find_end(source: Source) -> int | None:
     return padded
 
 
+def _find_zip64_end(source: Source, end: int) -> int | None:
+    if end < 76 or not (locator := source.read_fully(end - 20, 20)).startswith(_LOCATOR):
+        return None
+    # The stated offset is wrong if data precedes the archive, and the usual one if the record is extended.
+    stated = min(unpack_from("<Q", locator, 8)[0], end - 76)
+    for at in end - 76, stated:
+        magic, size = unpack_from("<4sQ", source.read_fully(at, 12))
+        if magic == _END_64 and at in (end - 76, end - 32 - size):
+            return at
+    return None  # the last name or comment only looks like a locator, or else the directory will not fit
+
+
 class Directory:
     def __init__(self, source: Source) -> None:
         self._source = source
         if (end := find_end(source)) is None:
             raise broken(source, "is truncated, or is not a zip file: it has no directory at its end")
         disk, self._count, self._size, offset = unpack_from("<4xH4xHII", source.read_fully(end, 22))
-        if end >= 76 and (zip64 := source.read_fully(end - 76, 76))[56:60] == _LOCATOR:
-            if not zip64.startswith(_END_64):
-                raise broken(source, "is corrupt: its zip64 record is missing")
-            end -= 76
-            disk, self._count, self._size, offset = unpack_from("<16xI12xQQQ", zip64)
+        if (zip64 := _find_zip64_end(source, end)) is not None:
+            end = zip64
+            disk, self._count, self._size, offset = unpack_from("<16xI12xQQQ", source.read_fully(end, 56))
         if disk:
             raise damaged("unsupported", f"{source.name} is one part of a split zip. Join the parts first.")
         self._start = end - self._size
@@ -83,12 +94,16 @@ class Directory:
                 window, at
             )
             if magic != b"PK\1\2":
-                raise broken(source, "is corrupt: its directory has a damaged entry")
+                position += self._other_record(magic, window[at + 4 : at + 8])
+                continue
             at += 46 + named
             raw = window[at - named : at]
             if _IN_ZIP64 in (size, stored, offset):
                 size, stored, offset = self._widened(window[at : at + extra], size, stored, offset)
-            name = raw.decode() if raw.isascii() else _name(raw, flags, system, window[at : at + extra])
+            if raw.isascii() and not (extra and _UNICODE_TAG in window[at : at + extra]):
+                name = raw.decode()
+            else:
+                name = _name(raw, flags, system, window[at : at + extra])
             if "\0" in name:
                 name = name.partition("\0")[0]
             is_link = mode >> 28 == 0o12 and system == _UNIX
@@ -102,18 +117,24 @@ class Directory:
         ):
             raise broken(source, f"is corrupt: its directory does not hold its {self._count:,} members")
 
+    def _other_record(self, magic: bytes, following: bytes) -> int:
+        """Return the length of a signature or of the archive's extra data, which count as directory."""
+        if (width := {b"PK\5\5": 2, b"PK\6\x08": 4}.get(magic)) is None:
+            raise broken(self._source, "is corrupt: its directory has a damaged entry, or is encrypted")
+        return 4 + width + int.from_bytes(following[:width], "little")
+
     def _widened(self, extra: bytes, *numbers: int) -> list[int]:
-        field = _extra_field(extra, 1)
+        field = _extra_field(extra, _ZIP64_TAG)
         if len(field) < 8 * numbers.count(_IN_ZIP64):
             raise broken(self._source, "is corrupt: a member lacks its zip64 sizes")
         wide = iter(unpack_from(f"<{len(field) // 8}Q", field))
         return [next(wide) if number == _IN_ZIP64 else number for number in numbers]
 
 
-def _extra_field(extra: bytes, wanted: int) -> bytes:
+def _extra_field(extra: bytes, wanted: bytes) -> bytes:
     at = 0
     while at + 4 <= len(extra):
-        tag, size = unpack_from("<HH", extra, at)
+        tag, size = unpack_from("<2sH", extra, at)
         at += 4 + size
         if tag == wanted:
             return extra[at - size : at]
@@ -121,7 +142,7 @@ def _extra_field(extra: bytes, wanted: int) -> bytes:
 
 
 def _name(raw: bytes, flags: int, system: int, extra: bytes) -> str:
-    unicode = _extra_field(extra, 0x7075)
+    unicode = _extra_field(extra, _UNICODE_TAG)
     if unicode[:5] == b"\1" + crc32(raw).to_bytes(4, "little") and unicode[5:]:
         return unicode[5:].decode("utf-8", "surrogateescape")
     if flags & _UTF8_FLAG or system == _UNIX:  # macOS writes UTF-8 without saying so
