@@ -61,3 +61,11 @@ def test_a_torch_generator():
     torch = pytest.importorskip("torch")
     pipe = IterableWrapper(range(5)).map(lambda item, rng: torch.rand((), generator=rng).item(), rng="torch")
     assert len(set(resumed(pipe))) == 5
+
+
+def test_shards_that_share_a_seed_draw_differently():
+    def draws(shard):
+        (source := IterableWrapper(range(6)).sharding_filter()).apply_sharding(2, shard)
+        return {draw for _, draw in hr.Loader(source.map(DRAWS["python"], rng="python"), seed=0)}
+
+    assert len(draws(0) | draws(1)) == 6

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, NoLengthError
-from headrace._core.graph import function_name
+from headrace._core.graph import Graph, function_name
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive
@@ -72,6 +72,10 @@ class Mapper(IterDataPipe[T]):
 
     def _with_generators(self, cursor: Cursor, generator: Callable[[int], Any]) -> Iterator[T]:
         seed, share = cursor.seed(), cursor.run.shares.get(id(self))
+        # torch's loaders and DataLoader2 may give every worker and rank one seed.
+        for point in (entry.node for entry in Graph(self).scan().values()):
+            if getattr(point, "num_of_instances", 1) > 1:
+                seed = derive(seed, getattr(point, "instance_id", 0))
         items, number = cursor.through_counting(self.datapipe)
 
         def with_generator(*columns: Any) -> T:
