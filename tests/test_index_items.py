@@ -4,9 +4,11 @@ import csv
 import gzip
 import io
 import random
+import tarfile
 import tempfile
 import warnings
 import zipfile
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -20,8 +22,8 @@ from headrace.datapipes.iter import FileOpener, IterableWrapper
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def agree(contents, build, suffix="", compress=False, as_text=None):
-    """Check that the index gives the reader's items, or fails as the reader does."""
+def agree(contents, build, suffix="", compress=False, as_text=None, may_fail=False):
+    """Check that the index gives the reader's items, or, with ``may_fail``, fails as the reader does."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}{suffix}") for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
@@ -33,6 +35,8 @@ def agree(contents, build, suffix="", compress=False, as_text=None):
         try:
             expected = read(list(build(files)))
         except hr.HeadraceError:
+            if not may_fail:
+                raise
             with pytest.raises(hr.HeadraceError):
                 len(build(files).indexed())
         else:
@@ -63,7 +67,13 @@ def agree_on_text(files, encodings, opening, build):
     written, declared, odd = encodings
     contents = [text.encode(written, "ignore").replace(b"?", odd) for text in files]
     as_text = declared if opening == "text" else None
-    agree(contents, lambda pipe: build(pipe, declared), compress=opening == "gzip", as_text=as_text)
+    agree(
+        contents,
+        lambda pipe: build(pipe, declared),
+        compress=opening == "gzip",
+        as_text=as_text,
+        may_fail=True,
+    )
 
 
 @given(
@@ -140,7 +150,7 @@ def test_records_that_cross_blocks(encoding):
     rows = [[str(n), "é\n" * draw.choice([0, 0, 1, 9, 20_000 * (n % 500 == 0)]), "x"] for n in range(4000)]
     csv.writer(text := io.StringIO()).writerows([*rows[:2000], [], [], *rows[2000:]])
     for build in (
-        lambda pipe: pipe.parse_csv(skip_lines=1),
+        lambda pipe: pipe.parse_csv(),
         lambda pipe: pipe.parse_csv_as_dict(fieldnames="abc"),
         lambda pipe: pipe.header(1).readlines(decode=True, skip_lines=170_000),
     ):
@@ -195,3 +205,53 @@ def test_archives(archives, kind, masks, whole, samples, twice):
     else:
         contents = [zip_of(each, zipfile.ZIP_DEFLATED if kind == "zip" else 0) for each in archives]
     agree(contents, build, suffix=f".{kind}")
+
+
+@pytest.mark.parametrize("names", ["a.x b.x a.y", "a.x a.y a.y", "a.x", "a.x a.x a.y b.x a.z"])
+def test_a_sample_that_runs_on_into_the_next_file(names):
+    archive = tar_of([(name, str(number).encode()) for number, name in enumerate(names.split())])
+    agree([archive], lambda pipe: pipe.concat(pipe, pipe).load_from_tar().read_from_stream().webdataset())
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_sparse_members_and_names_that_are_not_utf8(whole):
+    header = tarfile.TarInfo("holes.bin")
+    header.size = 515
+    header.pax_headers = {"GNU.sparse.major": "1", "GNU.sparse.minor": "0", "GNU.sparse.realsize": "9000"}
+    sparse = header.tobuf() + b"1\n5000\n3\n".ljust(512, b"\0") + b"abc".ljust(512, b"\0")
+
+    def build(pipe):
+        members = pipe.load_from_archive()
+        return (members.read_from_stream() if whole else members).webdataset()
+
+    agree([sparse + tar_of([("holes.\udcff", b"x"), ("link.bin", "holes.bin")])], build)
+
+
+def test_large_zip_members():
+    content = random.Random(0).randbytes(3 << 20)
+    archive = zip_of([("a.bin", content), ("a.txt", b"x"), ("b.bin", bytes(2 << 20))], zipfile.ZIP_DEFLATED)
+    agree([archive], lambda pipe: pipe.load_from_zip())
+    agree([archive], lambda pipe: pipe.load_from_zip().read_from_stream().webdataset())
+
+
+def parquet_of(columns, **options):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    parquet.write_table(pyarrow.table(columns), file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("columns", [None, ["n", "image", "tags", "kind"], ["when", "kind", "pairs"], ["n"]])
+def test_parquet(columns):
+    arrow, numbers = pytest.importorskip("pyarrow"), range(1500)
+    table = {
+        "n": arrow.array([2**64 - 1 - n if n % 7 else None for n in numbers], arrow.uint64()),
+        "image": [{"bytes": bytes(n % 50), "path": f"é{n}", "score": n / 3} for n in numbers],
+        "tags": [[True] * (n % 3) for n in numbers],
+        "kind": arrow.array([f"kind {n % 5}" for n in numbers]).dictionary_encode(),
+        "when": arrow.array(numbers, arrow.timestamp("ms", "UTC")),
+        "price": [Decimal(n) / 4 for n in numbers],
+        "pairs": arrow.array([[("k", n)] for n in numbers], arrow.map_(arrow.string(), arrow.int32())),
+    }
+    empty = {name: column[:0] for name, column in zip(table, arrow.table(table).columns, strict=True)}
+    files = [parquet_of(table, row_group_size=1100), parquet_of(empty)]
+    agree(files, lambda pipe: pipe.parse_parquet(columns, return_path=columns == ["n"]))

@@ -18,8 +18,10 @@ _RUN_ITEMS, _RUN_BYTES = 256, 1 << 20
 
 
 class Catalogue:
-    """Attributes:
-    digest: Of the files' names without their folders, and of stamps that survive a copy.
+    """The parts of a pipe, end to end.
+
+    Attributes:
+        digest: Of the files' names without their folders, and of stamps that survive a copy.
     """
 
     def __init__(self, kind: Format, parts: Sequence[Part]) -> None:
@@ -41,8 +43,7 @@ class Catalogue:
 
     def item(self, index: int) -> Any:
         part, row = self._row(index)
-        offset, size, detail = part.locate(row)
-        return part.make(detail, part.data.read_range(offset, size))
+        return part.item(row)
 
     def place(self, index: int) -> str:
         part, row = self._row(index)

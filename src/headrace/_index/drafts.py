@@ -19,10 +19,13 @@ _HEADROOM = 64 << 20  # what a large copy leaves free on the disk
 
 
 class Draft:
-    """Attributes:
-    source: What the reader would read. Reading it shows progress.
-    index: The index's body.
-    copy: The name and the facts of the copy that the index's offsets refer to, if there is one.
+    """The work on one file, done while its folder's lock is held.
+
+    Attributes:
+        source: What the reader would read. Reading it shows progress.
+        reached: Takes an offset into the file, to show progress. Raises if the work is called off.
+        index: The index's body.
+        copy: The name and the facts of the copy that the index's offsets refer to, if there is one.
     """
 
     def __init__(
@@ -34,14 +37,14 @@ class Draft:
         reached: Callable[[int], None],
     ) -> None:
         self.origin, self.folder, self.index, self.limits = origin, folder, index, limits
-        self._reached = reached
+        self.reached = reached
         self.source = self._metered(origin.source)
         self.copy: tuple[str, Facts] | None = None
 
     def _metered(self, source: Source) -> Source:
         if isinstance(source, DecodedSource):
             return DecodedSource(source.name, self._metered(source.parent), source.codec, self.limits)
-        return _Metered(source, self._reached)
+        return _Metered(source, self.reached)
 
     def with_ranges(self, source: Source) -> Source:
         """Return ``source``, or a copy of it if it is compressed or its server cannot send parts."""
@@ -50,13 +53,16 @@ class Draft:
             return self.copied(str(codecs), source.blocks, source.name)
         return source
 
-    def copied(self, kind: str, blocks: Callable[[], Iterable[bytes]], name: str) -> Source:
+    def copied(
+        self, kind: str, blocks: Callable[[], Iterable[bytes]], name: str, *, anew: bool = False
+    ) -> Source:
         """Return the copy of this ``kind``, which is made from ``blocks()`` unless it is there."""
         file = f"copy-{kind}"
-        facts = self.folder.find(file) or self._write_copy(self.folder.path_of(file), blocks())
+        found = None if anew else self.folder.find(file)
+        facts = found or self._write_copy(self.folder.path_of(file), blocks())
         self.copy = file, facts
         copy = SliceSource(name, FileSource(self.folder.path_of(file)), 0, facts["size"])
-        return _Metered(copy, lambda offset: self._reached(0))
+        return _Metered(copy, lambda offset: self.reached(0))
 
     def _write_copy(self, path: str, blocks: Iterable[bytes]) -> Facts:
         try:

@@ -43,6 +43,10 @@ class Part:
         """Return the item, given the last part of its location and the bytes there."""
         raise NotImplementedError
 
+    def item(self, row: int) -> Any:
+        offset, size, detail = self.locate(row)
+        return self.make(detail, self.data.read_range(offset, size))
+
     def place(self, row: int) -> str:
         raise NotImplementedError
 

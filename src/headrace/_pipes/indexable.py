@@ -28,6 +28,7 @@ from headrace._pipes.lines import LineReader, labelled_data
 from headrace._pipes.listing import FileLister
 from headrace._pipes.mapping import Filter, FlatMapper, Mapper
 from headrace._pipes.opening import FileOpener
+from headrace._pipes.parquet_rows import ParquetParser
 from headrace._pipes.reading import named_data
 from headrace._pipes.remote import GDriveReader, HttpReader, OnlineReader
 from headrace._pipes.sharding import ShardingFilter
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 _ARCHIVE_READERS = (ArchiveReader, TarArchiveLoader, ZipArchiveLoader)
 _TEXT_READERS = (LineReader, CSVParser, CSVDictParser, JsonLinesParser)
+_READERS = (*_ARCHIVE_READERS, *_TEXT_READERS, ParquetParser)
 # The steps that may stand above the reader. Whatever is above a cached step only helps to make its files.
 _CACHED = (CachedStep, EndOnDiskCacheHolder)
 _ON_STREAMS = (
@@ -80,6 +82,10 @@ class Chain(NamedTuple):
 
     def format(self) -> Format:
         reader = self.reader
+        if isinstance(reader, ParquetParser):
+            from headrace._index.tables import Tables
+
+            return Tables(reader.columns, reader.return_path, reader._limits)
         if not isinstance(reader, MemberReader):
             return reader._index_format()  # type: ignore[no-any-return]
         from headrace._index.members import Members
@@ -95,7 +101,7 @@ def recognise(pipe: Any) -> Chain:
         step = step.source_datapipe
     if whole := _is(step, StreamReader) and (step.chunk is None or step.chunk < 0):
         step = step.datapipe
-    if not _is(step, _ARCHIVE_READERS if samples or whole else (*_ARCHIVE_READERS, *_TEXT_READERS)):
+    if not _is(step, _ARCHIVE_READERS if samples or whole else _READERS):
         _refuse(step, "Put .indexed() right after the reader, and other steps below it.")
     files = step.datapipe if isinstance(step, (TarArchiveLoader, ZipArchiveLoader)) else step.source_datapipe
     if isinstance(files, Node):
