@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import platform
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.report import Row, table
+from benchmarks.machine import hardware, versions
+from benchmarks.report import HEADER, Row, table
 from benchmarks.runner import Runner
 from benchmarks.server import serving
 from benchmarks.workload import CONTENDERS, contender
@@ -67,14 +67,17 @@ def main() -> int:
         for workload in map(WORKLOADS.get, arguments.only):
             ways = [way for way in workload.ways if contender(way) in arguments.contenders]
             rows.append(Row(workload, runner.run(workload, ways, arguments.repeats)))
-    print(table(rows))
+    print(table(HEADER, (row.cells() for row in rows)))
     faults = [fault for row in rows for fault in row.faults()]
     if faults:
         print("", *faults, sep="\n- ")
     if arguments.json:
-        machine = {"platform": platform.platform(), "cpus": os.cpu_count()}
-        trials = {row.workload.name: row.trials for row in rows}
-        arguments.json.write_text(json.dumps({"machine": machine, "trials": trials}, indent=1) + "\n")
+        kept = {
+            "machine": hardware(),
+            "versions": {name: versions(python) for name, python in interpreters.items() if python},
+            "trials": {row.workload.name: row.trials for row in rows},
+        }
+        arguments.json.write_text(json.dumps(kept, indent=1) + "\n")
     return 1 if faults else 0
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from benchmarks.workload import Workload, contender
+from benchmarks.workload import Workload
 
 # The trials of each way that ran, by its name. A trial has seconds and a checksum, or an error.
 Trials = dict[str, list[dict[str, Any]]]
 
-HEADER = ["Workload", "headrace (s)", "TorchData 0.9 (s)", "Fastest peer (s)", "Ratio", "Target", "Result"]
+HEADER = ["Workload", "headrace (s)", "TorchData 0.9 (s)", "Fastest peer (s)", "Ratio", "Target"]
+HEADER += ["Sketch (s)", "Over sketch", "Result"]
 
 
 class Row:
@@ -21,7 +23,7 @@ class Row:
         self.best = {
             way: min(run["seconds"] for run in runs) for way, runs in trials.items() if way not in self.errors
         }
-        self.subject, *self.rivals = (way.__name__ for way in workload.ways)
+        self.subject, self.rivals = workload.ways[0].__name__, workload.rivals()
 
     def faults(self) -> list[str]:
         """Return what makes the run a failure. A missed target does not."""
@@ -32,42 +34,49 @@ class Row:
 
     def cells(self) -> list[str]:
         workload = self.workload
-        torchdata = [way.__name__ for way in workload.ways if contender(way) == "torchdata"]
-        fastest, ratio = self._fastest(self.rivals), self._ratio()
+        fastest = self.fastest(self.rivals)
         limit = f", under +{workload.max_growth_mib} MiB" if workload.max_growth_mib else ""
         return [
             workload.name,
-            self._seconds([self.subject]),
-            self._seconds(torchdata),
-            self._seconds(self.rivals) + (f" ({fastest.replace('_', ' ')})" if fastest else ""),
-            "-" if ratio is None else f"{ratio:.2f}",
+            self.seconds([self.subject]),
+            self.seconds(workload.ways_of("torchdata")),
+            self.seconds(self.rivals) + (f" ({fastest.replace('_', ' ')})" if fastest else ""),
+            figure(self.ratio()),
             f"{workload.target:g}{limit}",
-            self._verdict(),
+            self.seconds(workload.ways_of("sketch")),
+            figure(self.over_sketch()),
+            self.verdict(),
         ]
 
-    def _verdict(self) -> str:
+    def verdict(self) -> str:
         if not self._same_work():
             return "failed: checksums differ"
         if self.errors:
             return f"failed: {', '.join(self.errors)}"
-        if (ratio := self._ratio()) is None:
+        if (ratio := self.ratio()) is None:
             return "not compared"
         growth = self._growth(self.subject)
         if ratio < self.workload.target or (growth is not None and growth >= self.workload.max_growth_mib):
             return "missed"
         return "met" if all(way in self.best for way in self.rivals) else "met (peers left out)"
 
-    def _ratio(self) -> float | None:
-        fastest = self._fastest(self.rivals)
+    def ratio(self) -> float | None:
+        fastest = self.fastest(self.rivals)
         if fastest is None or self.subject not in self.best or not self._same_work():
             return None
         return self.best[fastest] / self.best[self.subject]
 
-    def _fastest(self, ways: list[str]) -> str | None:
+    def over_sketch(self) -> float | None:
+        sketch = self.fastest(self.workload.ways_of("sketch"))
+        if sketch is None or self.subject not in self.best or not self._same_work():
+            return None
+        return self.best[self.subject] / self.best[sketch]
+
+    def fastest(self, ways: list[str]) -> str | None:
         return min((way for way in ways if way in self.best), key=self.best.get, default=None)
 
-    def _seconds(self, ways: list[str]) -> str:
-        if (way := self._fastest(ways)) is None:
+    def seconds(self, ways: list[str]) -> str:
+        if (way := self.fastest(ways)) is None:
             return "failed" if any(way in self.errors for way in ways) else "-"
         growth = self._growth(way)
         return f"{self.best[way]:.3f}" + ("" if growth is None else f", +{growth:.0f} MiB")
@@ -90,6 +99,9 @@ def _cause(error: str) -> str:
     return next((line for line in reversed(lines) if re.match(r"[\w.]+(Error|Exception)\b", line)), lines[0])
 
 
-def table(rows: list[Row]) -> str:
-    lines = [HEADER, ["---"] * len(HEADER), *(row.cells() for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+def figure(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}"
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])

@@ -16,6 +16,7 @@ from benchmarks.workload import CONTENDERS, Way, Workload, contender
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 600
+OUTCLASSED = 2
 QUIET = {
     "DO_NOT_TRACK": "1",
     "HF_DATASETS_OFFLINE": "1",
@@ -35,7 +36,7 @@ class Runner(NamedTuple):
         for repeat in range(repeats):
             for way in reversed(ways) if repeat % 2 else ways:
                 earlier = trials[way.__name__]
-                if earlier and "error" in earlier[-1]:
+                if earlier and ("error" in earlier[-1] or is_outclassed(way.__name__, workload, trials)):
                     continue
                 trial = self._trial(workload, way)
                 if late := trial.get("late_imports"):  # the miniature did not reach them
@@ -68,6 +69,16 @@ class Runner(NamedTuple):
             if done.returncode:
                 return {"error": f"exit status {done.returncode}\n{done.stderr}".strip()}
             return json.loads(output.read_text())
+
+
+def is_outclassed(way: str, workload: Workload, trials: Trials) -> bool:
+    """Say whether a rival is so far behind another that more trials would not make it the fastest."""
+    best = {
+        rival: min(trial["seconds"] for trial in trials[rival])
+        for rival in workload.rivals()
+        if trials.get(rival) and "error" not in trials[rival][-1]
+    }
+    return way in best and best[way] > OUTCLASSED * min(best.values())
 
 
 def _environment(folder: str) -> dict[str, str]:

@@ -11,13 +11,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from benchmarks.inputs import Inputs
-from benchmarks.workload import Way, Workload, contender
+from benchmarks.workload import Way, Workload
 from benchmarks.workloads import WORKLOADS
 
 
@@ -66,11 +66,6 @@ def _memory_mib(field: str) -> float | None:
     return int(re.search(rf"{field}:\s*(\d+)", status.read_text())[1]) / 1024 if status.exists() else None
 
 
-def _version(package: str) -> str | None:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(package)
-
-
 def main(row: str, way_name: str, root: str, server: str, output: str, *preload: str) -> None:
     workload = WORKLOADS[row]
     way = next(way for way in workload.ways if way.__name__ == way_name)
@@ -79,7 +74,6 @@ def main(row: str, way_name: str, root: str, server: str, output: str, *preload:
         result = time_import(way(workload.input(inputs)))
     else:
         result = time_work(workload, way, inputs, list(preload))
-    result.update(python=sys.version.split()[0], version=_version(contender(way)))
     Path(output).write_text(json.dumps(result))
 
 

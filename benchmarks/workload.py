@@ -15,6 +15,7 @@ Way = Callable[[Any], Any]
 # The interpreter of each contender.
 CONTENDERS = {
     "headrace": "own",
+    "sketch": "own",  # no peer: see workloads/sketches.py
     "stdlib": "own",
     "torchdata": "torchdata",
     "datasets": "peers",
@@ -56,3 +57,10 @@ class Workload(NamedTuple):
     """Each way prepares off the clock, and returns the function that gives the items."""
     is_import: bool = False
     """Each way names a module, and it is the import that is timed."""
+
+    def ways_of(self, name: str) -> list[str]:
+        return [way.__name__ for way in self.ways if contender(way) == name]
+
+    def rivals(self) -> list[str]:
+        """Return the ways that the first is judged against."""
+        return [way.__name__ for way in self.ways[1:] if contender(way) != "sketch"]

@@ -30,6 +30,7 @@ def download_row(module):
             "torchdata_download": [trial(8, growth_mib=900)],
             "pooch_retrieve": [trial(2), trial(9)],
             "stdlib_urllib": [trial(4)],
+            "sketch_download": [trial(0.8)],
         } | changes
         workload = module("workloads").WORKLOADS["download"]
         return module("report").Row(workload, {way: runs for way, runs in trials.items() if runs})
@@ -41,7 +42,7 @@ def trial(seconds, checksum="same", growth_mib=1):
     return {"seconds": seconds, "checksum": checksum, "growth_mib": growth_mib}
 
 
-def test_the_best_trial_is_compared_with_the_fastest_peer(download_row):
+def test_the_best_trial_is_compared_with_the_fastest_peer_and_apart_with_the_sketch(download_row):
     assert download_row().cells() == [
         "download",
         "1.000, +1 MiB",
@@ -49,6 +50,8 @@ def test_the_best_trial_is_compared_with_the_fastest_peer(download_row):
         "2.000, +1 MiB (pooch retrieve)",
         "2.00",
         "1, under +32 MiB",
+        "0.800, +1 MiB",
+        "1.25",
         "met",
     ]
 
@@ -68,6 +71,14 @@ def test_a_target_is_met_only_by_a_whole_and_sound_row(download_row, changes, ve
     row = download_row(**changes)
     assert row.cells()[-1] == verdict
     assert bool(row.faults()) == verdict.startswith("failed")
+
+
+def test_only_a_rival_far_behind_another_is_not_run_again(module, download_row):
+    row = download_row(headrace_download=[trial(50)], sketch_download=[trial(0.1)], stdlib_urllib=[trial(3)])
+    is_outclassed = module("runner").is_outclassed
+    assert [way for way in row.trials if is_outclassed(way, row.workload, row.trials)] == [
+        "torchdata_download"
+    ]
 
 
 def test_the_server_repeats_a_file(module, tmp_path):
