@@ -7,6 +7,8 @@
               mapped/<key>/<file name>
               manifests/<key>    what a folder holds; kept apart, so that it outlives the folder
               records/<key>      see ``records``
+              copies/<key>       see ``shelf``
+              listings/<key>     see ``listings``
 
 A key is a digest of all that decides a folder's content. A cached file's *identity*, from which the
 next step's key is made, is its path below ``v1``, so it is the same wherever the cache is.
@@ -20,7 +22,7 @@ import os
 import re
 from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["downloads", "unpacked", "mapped", "manifests", "records"]
+Kind: TypeAlias = Literal["downloads", "unpacked", "mapped", "manifests", "records", "copies", "listings"]
 _IDENTITY = re.compile(r"(downloads|unpacked|mapped)/[0-9a-f]{32}/.+", re.DOTALL)
 _LONGEST_NAME = 255
 

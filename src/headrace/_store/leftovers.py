@@ -18,11 +18,11 @@ _next_sweep: dict[str, float] = {}
 
 
 def temporary_path(folder: str) -> str:
-    return os.path.join(folder, f".headrace-tmp1-{_machine()}-{os.getpid()}-{os.urandom(6).hex()}")
+    return os.path.join(folder, f".headrace-tmp1-{machine()}-{os.getpid()}-{os.urandom(6).hex()}")
 
 
 @cache
-def _machine() -> str:
+def machine() -> str:
     """Tell apart the places in which a process id means one thing."""
     place = os.uname().nodename if hasattr(os, "uname") else ""
     with suppress(OSError):
@@ -36,18 +36,25 @@ def sweep(folder: str) -> None:
     if began < _next_sweep.get(folder, 0):
         return
     cost = time.thread_time()
-    with suppress(OSError):
-        for name in os.listdir(folder or "."):
-            if (owner := _NAME.fullmatch(name)) and _is_dead(path := os.path.join(folder, name), owner):
-                remove(path)
+    for path in abandoned(folder):
+        remove(path)
     if len(_next_sweep) > 1000:
         _next_sweep.clear()
     _next_sweep[folder] = began + 100 * (time.thread_time() - cost)
 
 
+def abandoned(folder: str) -> list[str]:
+    """Return the temporary files and folders in ``folder`` whose writers are dead."""
+    try:
+        owners = filter(None, map(_NAME.fullmatch, os.listdir(folder or ".")))
+    except OSError:
+        return []
+    return [path for owner in owners if _is_dead(path := os.path.join(folder, owner[0]), owner)]
+
+
 def _is_dead(path: str, owner: re.Match[str]) -> bool:
     with suppress(OSError):
-        if owner[1] != _machine() or os.name != "posix":
+        if owner[1] != machine() or os.name != "posix":
             return time.time() - os.lstat(path).st_mtime > _STALE_SECONDS
         try:
             os.kill(int(owner[2]), 0)  # signal 0 only asks whether the process exists

@@ -16,7 +16,7 @@ from headrace._core.errors import HeadraceError, UsageError
 from headrace._store.atomic import writing
 from headrace._store.layout import beside
 
-_SUFFIX = ".headrace-lock"
+LOCK_SUFFIX = ".headrace-lock"
 _CREATING, _REPLACING = b"headrace-lock 1 creating\n", b"headrace-lock 1 replacing\n"
 _open: set[Lock] = set()
 
@@ -27,7 +27,7 @@ class LockTimeoutError(HeadraceError, TimeoutError):
 
 def is_claimed(path: str) -> bool:
     """Say whether someone is making ``path``, or died doing so."""
-    return os.path.exists(beside(path, _SUFFIX))
+    return os.path.exists(beside(path, LOCK_SUFFIX))
 
 
 class Lock:
@@ -51,7 +51,7 @@ class Lock:
     def __init__(self, path: str, timeout: float | None = None) -> None:
         self.path, self.timeout = path, timeout
         self.exclusive = self.abandoned = self.was_absent = False
-        self._file = os.path.abspath(beside(path, _SUFFIX))
+        self._file = os.path.abspath(beside(path, LOCK_SUFFIX))
         self._descriptor: int | None = None
         self._owner: tuple[int, int] | None = None
 
@@ -75,7 +75,12 @@ class Lock:
         taken = False
         with writing(self.path):
             os.makedirs(os.path.dirname(self._file), exist_ok=True)
-            descriptor = self._descriptor = os.open(self._file, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                descriptor = self._descriptor = os.open(self._file, os.O_RDWR | os.O_CREAT, 0o666)
+            except FileNotFoundError:
+                if os.path.isdir(os.path.dirname(self._file)):
+                    raise
+                return False  # the folder has just been pruned
             _open.add(self)
             try:
                 with suppress(BlockingIOError, FileNotFoundError):

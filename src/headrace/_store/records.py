@@ -24,6 +24,7 @@ try:
 except ImportError:
     from zlib import crc32
 
+__all__ = ["Record", "crc32", "hash_file", "is_intact", "new_hash", "record_of", "remember"]
 _ATTRIBUTE = "user.headrace"
 _VERSION = 1
 
@@ -103,6 +104,12 @@ def is_intact(home: str, path: str, expected: Mapping[str, str] | None = None, *
     if intact and unknown:
         _save(home, path, status, known)
     return intact
+
+
+def record_of(home: str, path: str) -> tuple[str, Record | None]:
+    """Return where the record of a file in headrace's own cache is kept, and the record."""
+    status = os.lstat(path)
+    return _record_file(home, path, status), _load(home, path, status)
 
 
 def _record_file(home: str, path: str, status: os.stat_result) -> str:
