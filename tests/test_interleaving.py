@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import tarfile
+import threading
 import weakref
 from itertools import islice
 
@@ -144,6 +145,28 @@ def test_an_error_names_the_file_being_read(tmp_path):
         list(pipe)
 
 
+def test_the_rest_of_a_corrupt_file_can_be_skipped(tmp_path):
+    (tmp_path / "2.jsonl.gz").write_bytes(b"\x1f\x8b\x08" + bytes(20))
+    pipe = records(hr.files("*.jsonl.gz")).interleave(2).skip_errors(1)
+    assert sorted(resumed(pipe)) == [n for n in EVERYTHING if n not in FILES[2]]
+
+
+def test_each_file_has_its_own_random_draws():
+    pipe = records(hr.files("*.jsonl.gz")).map(lambda n, rng: rng.random(), rng="python").interleave(2)
+    assert len(set(resumed(pipe, every=5))) == len(set(hr.Loader(pipe, lanes=2))) == len(EVERYTHING)
+
+
+def test_with_a_prefetch_above_it_each_file_is_read_on_its_own_thread():
+    both_reading = threading.Barrier(2, timeout=30)
+
+    def read(file):
+        yield file
+        both_reading.wait()
+        yield file
+
+    assert list(IterableWrapper("ab").flatmap(read).prefetch(2).interleave(2)) == list("abab")
+
+
 def test_a_break_lets_go_of_the_files():
     streams = weakref.WeakSet()
     pipe = hr.files("[03].tar.gz").map(lambda pair: streams.add(pair[1]) or pair)
@@ -165,6 +188,7 @@ def test_it_pickles_during_a_pass():
     [
         (hr.files("a").decompress(), "Files"),
         (hr.files("a").parse_jsonl().shuffle().map(str), "Shuffler"),
+        (hr.files("a").parse_jsonl().skip_errors(1), "ErrorSkipper"),
         (IterableWrapper(["a", "b"]), "IterableWrapper"),
     ],
 )

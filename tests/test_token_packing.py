@@ -136,6 +136,14 @@ def test_anything_else_is_an_error(method, bad):
     assert "In step TokenPacker" in caught.value.__notes__[0]
 
 
+@each_method
+def test_bad_documents_can_be_skipped_and_each_counts_once(method):
+    rows = IterableWrapper([[1, 2, 3], "a", "a", [4], "a", [5]]).pack_tokens(2, method=method)
+    assert sorted(token for row in resumed(rows.skip_errors(3)) for token in row if token) == [1, 2, 3, 4, 5]
+    with pytest.raises(hr.HeadraceError, match="limit of 2"):
+        list(rows.skip_errors(2))
+
+
 def test_rows_collate():
     assert next(iter(packed([3, 6], 4).batch(2).collate())).tolist() == [[1, 2, 3, 4], [5, 6, 7, 8]]
     batch = next(iter(packed([3, 6], 4, boundaries=True).batch(2).collate()))

@@ -18,6 +18,7 @@ from headrace._pipes.mapping import FlatMapper
 from headrace._pipes.parquet_rows import ParquetParser
 from headrace._pipes.prefetching import Prefetcher
 from headrace._pipes.sharding import ShardingFilter
+from headrace._pipes.skipping import ErrorSkipper
 from headrace._pipes.tables import ParquetDataFrameLoader
 from headrace._pipes.tfrecords import TFRecordLoader
 from headrace._pipes.webdataset import WebDataset
@@ -34,6 +35,7 @@ def per_file_steps(last: Any) -> list[Any]:
     steps = []
     while (
         (last._itemwise or isinstance(last, (Prefetcher, ShardingFilter, WebDataset)))
+        and not isinstance(last, ErrorSkipper)  # its limit is for all files together
         and getattr(last, "_user_iter", None) is None
         and len(inputs := last._inputs()) == 1
     ):

@@ -53,8 +53,8 @@ class Interleaver(IterDataPipe[T]):
             obstacle = steps[-1]._inputs()[0] if steps else self.source_datapipe
             raise ArgumentError(
                 f"interleave found no reader of files between itself and {type(obstacle).__name__}. Put it "
-                "after a reader, as in .parse_jsonl().interleave(4) or .load_from_archive().webdataset()"
-                ".interleave(4), and before steps such as shuffle and batch. For a reader of your own, write "
+                "after a reader, as in .parse_jsonl().interleave(4) or .webdataset().interleave(4), and before "
+                "steps such as shuffle, batch and skip_errors. For a reader of your own, write "
                 ".flatmap(read_one_file).interleave(4); for items that are iterables, .flatmap().interleave(4)."
             )
         return files

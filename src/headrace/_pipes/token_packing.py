@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError
+from headrace._core.failures import up_to
 from headrace._core.marks import Mark, check_replay, counted, progress, replay
 from headrace._core.pipe import IterDataPipe
 from headrace._pipes.batching import check_sizes
@@ -90,7 +91,7 @@ class TokenPacker(IterDataPipe[Any]):
         cursor.save = save
         pieces: list[bytes] = []
         free = length = self.length
-        following = _checked(cursor, documents)
+        following = _checked(cursor, documents, upstream)
         while tokens is not None:
             size = maker.size(tokens)
             while size - start >= free:
@@ -113,8 +114,8 @@ class TokenPacker(IterDataPipe[Any]):
         documents, upstream = cursor.open(self.source_datapipe, route["mark"])
         while True:
             cursor.follow(upstream)
-            buffer = list(islice(_checked(cursor, documents), self.buffer_size))
-            cursor.where = lambda: None  # a row has no one origin
+            buffer = list(islice(_checked(cursor, documents, upstream), self.buffer_size))
+            cursor.where = up_to(cursor.where)
             sizes, after = list(map(maker.size, buffer)), upstream.save()
             if given:
                 check_replay([total, expected], [sum(sizes), progress(after)], "TokenPacker")
@@ -139,12 +140,13 @@ def _whole(name: str, value: Any) -> int:
     return int(value)
 
 
-def _checked(cursor: Cursor, documents: Iterator[Any]) -> Iterator[Any]:
+def _checked(cursor: Cursor, documents: Iterator[Any], upstream: Cursor) -> Iterator[Any]:
+    cursor.occasion = lambda error: upstream.save()
     for document in documents:
         try:
             yield tokens_of(document)
         except Exception as error:
-            cursor.failed(error)
+            cursor.failed(error, document)
 
 
 def _best_fit(sizes: list[int], length: int) -> Iterator[list[Piece]]:
