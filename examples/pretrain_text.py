@@ -21,24 +21,6 @@ import headrace as hr
 
 LANES = 4  # with the seed, this decides the order, however many workers host the lanes
 SENTENCE = "the mill race runs from a weir above to turn its wheel and water leaves by tail"
-    "the",
-    "mill",
-    "race",
-    "runs",
-    "from",
-    "a",
-    "weir",
-    "above",
-    "to",
-    "turn",
-    "its",
-    "wheel",
-    "and",
-    "water",
-    "leaves",
-    "by",
-    "tail",
-]
 
 
 def batches(web, books, tokenizer, separator, length):

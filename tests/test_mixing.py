@@ -165,6 +165,18 @@ def test_new_weights_hold_from_the_next_item(options):
         assert len(list(loader)) == 900
 
 
+def test_an_endless_mix_goes_on_in_each_sources_pass_with_new_weights():
+    def build(weights):
+        sources = numbers(0, 7).shuffle(), numbers(1, 5).shuffle()
+        return hr.mix(dict(zip(sources, weights, strict=True)), until="forever").prefetch(3)
+
+    before, state = stopped(build([3, 1]), 40)
+    items = [*before, *islice(resuming(build([1, 3]), state), 100)]
+    unbroken, _ = stopped(build([1, 1]), 300)
+    for source in range(2):
+        assert of(source, items) == of(source, unbroken)[: len(of(source, items))]
+
+
 def test_a_paused_source_goes_on_where_it_was():
     first, state = stopped(mixed([1, 1]), 11)
     loader = resuming(mixed([0, 1]), state)
