@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.dataloader2 import Passing
 from support.pipes import NO_LENGTH, one_warning, resumed
 
 import headrace as hr
@@ -231,14 +232,6 @@ def test_a_change_is_refused_in_a_mix_made_during_the_run():
     _, state = stopped(build([1, 1]), 9)
     with pytest.raises(hr.CheckpointError, match="built before the run"):
         list(resuming(build([1, 2]), state))
-
-
-class Passing(IterDataPipe):
-    def __init__(self, source):
-        self.source = source
-
-    def __iter__(self):
-        yield from self.source
 
 
 def tokens(rows):

@@ -75,8 +75,6 @@ def _as_weight(weight: Any) -> float:
 class Mixer(RandomPipe[T]):
     """What ``mix`` returns. Its mark is the number of draws, the sources' marks, and any fixed weights."""
 
-    _enabled = False  # it is seeded as shuffles are, but is none
-
     def __init__(self, datapipes: list[IterDataPipe[T]], weights: list[float], until: str) -> None:
         self.datapipes = datapipes
         self.weights = weights
