@@ -129,6 +129,14 @@ def test_golden_record(home, hashed):
     )
 
 
+@pytest.mark.parametrize("algorithm", [b'"crc33"', b'"shake_128"', b'"x": ' + b"[" * 9999], ids=range(3))
+def test_a_record_with_a_damaged_algorithm_is_no_record(home, algorithm):
+    put(name := "home/v1/downloads/" + "0" * 32 + "/a")
+    put("home/v1/records/9fbdcc8a0ba1bc9b30cd7adfdcc70eb7", RECORD.replace(b'"crc32"', algorithm))
+    os.utime(name, (5, 5))
+    assert not records.is_intact(home, name, trust=False)
+
+
 def test_golden_attribute(home):
     put("a")
     try:
@@ -140,7 +148,9 @@ def test_golden_attribute(home):
 
 @pytest.mark.parametrize(
     ("manifest", "expected"),
-    [(MANIFEST, "d/x"), (MANIFEST.replace(b": 1,", b": 2,"), "key"), (MANIFEST[:-9], "key"), (b"[]", "key")],
+    [(MANIFEST, "d/x"), (MANIFEST.replace(b": 1,", b": 2,"), "key"), (MANIFEST[:-9], "key"), (b"[]", "key")]
+    + [(MANIFEST.replace(b'"d/x"', name), "key") for name in (b"1", b"null", rb'"\u0000"', b"[" * 9999)],
+    ids=range(8),
 )
 def test_golden_manifest_is_read_and_any_other_is_a_miss(manifest, expected):
     put("d/x")

@@ -6,7 +6,7 @@ import json
 import os
 from contextlib import suppress
 from filecmp import cmp as same_content
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace._store.atomic import write_atomically
 from headrace._store.records import hash_file
@@ -38,10 +38,16 @@ def read_manifest(path: str) -> list[Listed] | None:
     try:
         with open(path, "rb") as file:
             content = json.load(file)
-        files = [Listed(*fields) for fields in content["files"]] if content["version"] == _VERSION else None
-    except (OSError, ValueError, LookupError, TypeError):
+        files = list(map(_listed, content["files"])) if content["version"] == _VERSION else None
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
     return _unsaved[path][1] if path in _unsaved and _unsaved[path][0] == files else files or None
+
+
+def _listed(fields: list[Any]) -> Listed:
+    if b"\0" in os.fsencode((file := Listed(*fields)).name):  # which raises for anything else that is no path
+        raise ValueError("not a name")
+    return file
 
 
 def write_manifest(path: str, files: list[Listed]) -> None:

@@ -135,7 +135,7 @@ def _load(home: str, path: str, status: os.stat_result) -> Record | None:
     """Return the record that describes the file as it is, or else any record of it."""
     found = None
     for read in (_from_attribute, _from_file, _from_memory):
-        with suppress(OSError, AttributeError, ValueError, LookupError, TypeError):
+        with suppress(OSError, AttributeError, ValueError, LookupError, TypeError, RecursionError):
             record = read(home, path, status)
             if record.describes(status):
                 return record
@@ -160,4 +160,7 @@ def _parse(content: bytes) -> Record:
     fields = json.loads(content)
     if fields["version"] != _VERSION:
         raise ValueError("another version")
-    return Record(fields["size"], fields["mtime_ns"], dict(fields["digests"]))
+    digests = dict(fields["digests"])
+    for algorithm in digests:
+        new_hash(algorithm).hexdigest()  # raises if the name is damaged
+    return Record(fields["size"], fields["mtime_ns"], digests)
