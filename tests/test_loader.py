@@ -9,6 +9,8 @@ from itertools import islice
 import pytest
 
 import headrace as hr
+from headrace._core.errors import CheckpointError
+from headrace._loader import checkpoint
 from headrace.datapipes.iter import IterableWrapper
 
 
@@ -184,12 +186,32 @@ def test_a_change_deep_in_a_large_graph_is_refused_and_the_checkpoint_stays_smal
         (lambda state: state | {"version": 99}, "version 99.*Upgrade"),
         (lambda state: state | {"slots": [[0, 1, 0, 3]]}, "damaged"),
         (lambda state: state | {"pipeline": None}, "damaged"),
+        (lambda state: state | {"slots": {1: 2, "a": 3}}, "damaged"),
+        (lambda state: state.update(slots=state) or state, "damaged"),
     ],
 )
 def test_what_is_not_a_sound_checkpoint_is_refused(edit, reason):
     loader = hr.Loader(shuffled())
     with pytest.raises(hr.HeadraceError, match=reason):
         loader.load_state_dict(edit(loader.state_dict()))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({name: value} for name in ("epoch", "lanes", "rank", "world_size") for value in (-1, 10**30, "1")),
+        *({"slots": [slot]} for slot in ([], [1], [0, 0], [0, 1, -1], [0, 1, 0, None, [0.5, None]], 3)),
+        {"seed": None},
+        {"sharding": [[0, "a"]]},
+    ],
+    ids=str,
+)
+def test_a_malformed_checkpoint_with_a_right_checksum_is_refused(fields):
+    loader = hr.Loader(shuffled())
+    state = loader.state_dict()
+    malformed = checkpoint.read(state, state["pipeline"])._replace(**fields)
+    with pytest.raises(CheckpointError, match="damaged"):
+        loader.load_state_dict(checkpoint.write(malformed, state["pipeline"]))
 
 
 def test_a_filter_that_draws_on_a_global_generator_raises_rather_than_repeats():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import zip_longest
+from math import inf
 from typing import Any, NamedTuple
 
 from headrace._core.errors import CheckpointError, other_version
@@ -17,6 +19,7 @@ _FIELDS = {
     2: ("seed", "epoch", "rank", "world_size", "position"),
 }
 _STEPS_SPELLED_OUT = 40
+_MOST_LANES = 1 << 24  # far more than can run
 
 
 class Checkpoint(NamedTuple):
@@ -80,6 +83,15 @@ def write(checkpoint: Checkpoint, steps: list[str]) -> dict[str, Any]:
 
 
 def read(state: Any, steps: list[str]) -> Checkpoint:
+    try:
+        return _read(state, steps)
+    except CheckpointError:
+        raise
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CheckpointError(f"The checkpoint is damaged: {error}. Use an earlier one.") from error
+
+
+def _read(state: Any, steps: list[str]) -> Checkpoint:
     import json
 
     if not isinstance(state, dict) or state.get("format") != FORMAT:
@@ -93,10 +105,32 @@ def read(state: Any, steps: list[str]) -> Checkpoint:
         raise CheckpointError("The checkpoint is damaged: its checksum does not match. Use an earlier one.")
     check_same_pipeline(state["pipeline"], steps)
     found = Checkpoint(**{"lanes": content["world_size"], **json.loads(json.dumps(content))})
-    return found._replace(
-        sharding=found.sharding and [(consumer, source) for consumer, source in found.sharding],
-        slots=found.slots and [Slot(*slot) for slot in found.slots],
+    found = found._replace(
+        sharding=None if found.sharding is None else [(to, source) for to, source in found.sharding],
+        slots=None if found.slots is None else [Slot(*slot) for slot in found.slots],
     )
+    _check_numbers(found, content.get("position", 0))
+    return found
+
+
+def _check_numbers(found: Checkpoint, position: object) -> None:
+    """A right checksum does not show that a ``Loader`` wrote them."""
+
+    def within(least: float, stop: float, *numbers: object) -> None:
+        for number in numbers:
+            if type(number) is not int or not least <= number < stop:
+                raise ValueError(f"{number!r:.40} is out of place")
+
+    within(-inf, inf, found.seed)
+    within(1, _MOST_LANES, found.lanes, found.world_size)
+    within(0, found.world_size, found.rank)
+    within(0, sys.maxsize, found.epoch, found.steps, position)
+    within(-1, sys.maxsize, *(place for edge in found.sharding or () for place in edge))
+    for lane, step, skip, _, known in found.slots or ():
+        count, _ = (0, None) if known is None else known
+        within(0, found.lanes, lane)
+        within(1, sys.maxsize, step)
+        within(0, sys.maxsize, skip, count)
 
 
 def check_same_pipeline(saved_steps: list[str], steps: list[str]) -> None:
