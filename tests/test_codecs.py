@@ -63,6 +63,21 @@ def test_thousands_of_gzip_members_with_names():
     assert read("a.gz", b"".join(map(member, range(4000)))).split() == [b"%d" % n for n in range(4000)]
 
 
+@pytest.mark.parametrize("flag", [0x20, 0x40, 0x80])
+@pytest.mark.parametrize("before", [b"", CODECS["gz"](TEXT)], ids=["first", "later"])
+def test_a_reserved_gzip_flag_is_an_error(flag, before):
+    data = CODECS["gz"](TEXT)
+    with pytest.raises(gzip.BadGzipFile, match="unknown flags"):
+        read("a.gz", before + data[:3] + bytes([flag]) + data[4:])
+
+
+@pytest.mark.parametrize("before", [0, 60_000, 65_000, 130_000])
+def test_a_gzip_header_with_the_largest_extra_field_and_a_name(before):
+    header = b"\x1f\x8b\x08\x0e" + bytes(6) + b"\xff\xff" + b"e" * 0xFFFF + b"n" * 4000 + b"\0"
+    member = header + struct.pack("<H", zlib.crc32(header) & 0xFFFF) + CODECS["gz"](TEXT)[10:]
+    assert read("a.gz", gzip.compress(bytes(before), 0) + member) == bytes(before) + TEXT
+
+
 def test_zstd_metadata_frames_and_streamed_frames():
     streamed = zstandard.ZstdCompressor().compressobj()
     skippable = struct.pack("<II", 0x184D2A50, 3) + b"abc"

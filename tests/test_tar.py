@@ -104,7 +104,7 @@ def test_a_size_that_is_overridden_or_has_no_meaning_is_not_parsed():
     assert read(patched(tar_of({"d/": b""}), 124, b"unknown")[:512] + data) == [("a", b"abc")]
 
 
-@pytest.mark.parametrize("key", ["path", "linkpath", "size"])
+@pytest.mark.parametrize("key", ["path", "linkpath", "size", "GNU.sparse.major"])
 def test_a_global_header_that_changes_the_members_is_refused(key):
     with pytest.raises(NotImplementedError, match=f"global pax header that sets the {key}"):
         read(tarfile.TarInfo.create_pax_global_header({"comment": "c", key: "1"}) + tar_of(MEMBERS))
@@ -227,6 +227,15 @@ def test_sparse_files_from_gnu_tar(options, gnu_tar, tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_EXPANSION_GRACE_BYTES", "1000000")
     with pytest.raises(LimitError, match="holes"):
         read(data)
+
+
+@pytest.mark.parametrize("version", [{"minor": "0"}, {"minor": "1", "realsize": "9"}])
+def test_a_sparse_file_with_no_length_or_of_an_unknown_version_is_an_error(version):
+    info, content = tarfile.TarInfo("a"), b"1\n4\n2\n".ljust(512, b"\0") + b"ab"
+    info.size = len(content)
+    info.pax_headers = {f"GNU.sparse.{key}": value for key, value in {"major": "1", **version}.items()}
+    with pytest.raises(tarfile.ReadError, match="corrupt"):
+        read(info.tobuf() + content.ljust(2048, b"\0"))
 
 
 @pytest.fixture(scope="module")

@@ -91,8 +91,13 @@ def test_unknown_fields_are_passed_over_and_split_messages_are_merged():
         (SEQUENCE[:-1], None, "no valid Example"),
         (example({"a": [1]}, {"a": [[1]]}), None, "names both"),
         (field(1, entry("n", field(3, field(1, b"\x80" * 200 + b"\x01")))), None, "more than 10 bytes"),
+        (field(1, entry("n", field(3, field(1, b"\x80") + field(1, b"\1")))), None, "inside a number"),
+        (field(1, entry("f", field(2, field(1, b"ab") + field(1, b"cd")))), None, "inside a number"),
+        (field(1, entry("b", field(1, b"\n\2a") + field(1, b"b"))), None, "no valid Example"),
+        (field(1, entry("b", field(3, b"\xff") + field(1, b""))), None, "no valid Example"),
+        (field(0, b"zero"), None, "tag 2"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_a_record_that_cannot_be_used_warns_once_and_raises(payload, spec, message):
     with pytest.warns(UserWarning) as issued, pytest.raises(RuntimeError, match=message) as caught:

@@ -24,6 +24,8 @@ _MAGIC = re.compile(
     rb"|(?P<lz4>\x04\x22\x4d\x18)",
     re.DOTALL,
 )
+_RESERVED_FLAGS = re.compile(rb"\x1f\x8b\x08[\x20-\xff]")
+_GZIP_HEADER = 72 << 10  # isal needs one in one piece: the largest extra field, a name and a comment
 _PACKAGES = {"zstd": "zstandard", "lz4": "lz4.frame"}
 
 
@@ -131,6 +133,8 @@ def _frames(stream: Stream, new: Callable[[], Any]) -> Iterator[bytes]:
     # Not the standard library's readers: they take a damaged later frame for padding, and stop.
     data = stream.read(_INPUT)
     while True:
+        if _RESERVED_FLAGS.match(data):  # isal does not look, but they may mean a field that shifts the data
+            raise _Undecodable("its header has unknown flags")
         decompressor = new()
         while True:
             block = _step(decompressor, data, _OUTPUT)
@@ -142,7 +146,7 @@ def _frames(stream: Stream, new: Callable[[], Any]) -> Iterator[bytes]:
             if decompressor.needs_input and len(block) < _OUTPUT and not (data := stream.read(_INPUT)):
                 raise _Cut
         data = (decompressor.unused_data or b"").lstrip(b"\0")
-        while len(data) < _INPUT // 2 and (more := stream.read(_INPUT)):  # isal needs a header in one piece
+        while len(data) < _GZIP_HEADER and (more := stream.read(_INPUT)):
             data = (data + more).lstrip(b"\0")
         if not data:
             return

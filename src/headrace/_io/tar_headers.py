@@ -18,9 +18,12 @@ FILE, HARD_LINK, SYMBOLIC_LINK, OTHER = "file", "hard link", "symbolic link", "o
 _RECORD = 20 * 512  # what tar pads an archive to
 _SKIPPED = (b"D", b"V", b"N", b"A")  # GNU's listings, labels and renamings, and Solaris's ACLs: all have data
 _KINDS = {b"1": HARD_LINK, b"2": SYMBOLIC_LINK} | dict.fromkeys((b"3", b"4", b"5", b"6"), OTHER)
+_SPARSE_KEYS = {b"GNU.sparse." + key for key in (b"realsize", b"size", b"major", b"map", b"offset")}
 _EXTENSIONS = (b"x", b"X", b"g", b"L", b"K")
 only_times = re.compile(rb"(?:\d\d [acm]time=[\d.]+\n)+").fullmatch
-_LASTING = re.compile(rb"^\d+ (path|linkpath|size|GNU\.volume\.filename)=.", re.MULTILINE).search
+_LASTING = re.compile(
+    rb"^\d+ (path|linkpath|size|GNU\.sparse\.\w+|GNU\.volume\.filename)=.", re.MULTILINE
+).search
 
 
 class Entry(NamedTuple):
@@ -133,7 +136,7 @@ class Headers:
         """Refuse a global header that later members depend on, since a resume would not see it."""
         if (record := _LASTING(data)) is None:
             return
-        if record[1].startswith(b"GNU"):
+        if record[1].startswith(b"GNU.volume"):
             raise self._one_volume()
         raise damaged(
             "unsupported",
@@ -169,7 +172,8 @@ class Headers:
         entry = Entry(offset, OTHER if name.endswith("/") and not size else FILE, name, start, size)
         if flag == b"S":
             return self._gnu_sparse(entry, header)
-        if pax and (length := pax.get(b"GNU.sparse.realsize") or pax.get(b"GNU.sparse.size")):
+        if pax and not _SPARSE_KEYS.isdisjoint(pax):
+            length = pax.get(b"GNU.sparse.realsize") or pax.get(b"GNU.sparse.size", b"")
             return self._pax_sparse(entry, records, _natural(length))
         return entry
 
@@ -184,7 +188,8 @@ class Headers:
 
     def _pax_sparse(self, entry: Entry, records: list[tuple[bytes, bytes]], length: int) -> Entry:
         pax = dict(records)
-        if pax.get(b"GNU.sparse.major") == b"1":  # the map comes before the data: a count, then the numbers
+        if (pax.get(b"GNU.sparse.major"), pax.get(b"GNU.sparse.minor")) == (b"1", b"0"):
+            # The map comes before the data: a count, then the numbers.
             text = self._read(entry.start, 512)
             count = 2 * _natural(text.partition(b"\n")[0])
             lines = text.count(b"\n")

@@ -44,15 +44,17 @@ def _fields(message: bytes) -> list[tuple[int, bytes]]:
     while at < end:
         tag = message[at]
         at += 1
-        if tag > 127:
+        if not 7 < tag < 128:
             tag, at = _varint(message, at - 1)
+            if not 7 < tag < 1 << 32:
+                raise ValueError(f"it has a field with the tag {tag}")
         kind = tag & 7
         if kind == _SIZED:
             size = message[at]
             at += 1
             if size > 127:
                 size, at = _varint(message, at - 1)
-        elif kind == _VARINT and tag:
+        elif kind == _VARINT:
             size = _varint(message, at)[1] - at
         elif kind in (_FIXED32, _FIXED64):
             size = 4 if kind == _FIXED32 else 8
@@ -76,24 +78,39 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def _entry(entry: bytes) -> tuple[str, bytes]:
-    name = value = b""
+    name, value = "", b""
     for tag, data in _fields(entry):
         if tag == _FIRST:
-            name = data
+            name = data.decode()
         elif tag == _SECOND:
-            value += data  # a message that is given twice is merged, as if the two were one
-    return name.decode(), value
+            value = _merged(value, data) if value else data
+    return name, value
+
+
+def _merged(first: bytes, second: bytes) -> bytes:
+    """A message that is given twice is read as if the two were one, but each must be whole."""
+    _fields(first), _fields(second)
+    return first + second
 
 
 def _feature(feature: bytes, wrap: Callable[[Any], Any]) -> Any:
     kind, values = _FIRST, b""
     for tag, data in _fields(feature):
         if tag in (_FIRST, _SECOND, _THIRD):
-            kind, values = tag, values + data if tag == kind else data
+            if values and tag != kind:
+                _list(kind, values, wrap)  # the last kind counts, but the others must be sound too
+            kind, values = tag, _merged(values, data) if values and tag == kind else data
+    return _list(kind, values, wrap)
+
+
+def _list(kind: int, values: bytes, wrap: Callable[[Any], Any]) -> Any:
     if kind == _FIRST:
         return [data for tag, data in _fields(values) if tag == _FIRST]
     unpacked = 1 << 3 | (_FIXED32 if kind == _SECOND else _VARINT)
-    packed = b"".join([data for tag, data in _fields(values) if tag == _FIRST or tag == unpacked])  # noqa: SIM109
+    runs = [data for tag, data in _fields(values) if tag == _FIRST or tag == unpacked]  # noqa: SIM109
+    if len(runs) > 1 and any(len(run) % 4 if kind == _SECOND else run[-1:] > b"\x7f" for run in runs):
+        raise ValueError("a list ends inside a number")
+    packed = b"".join(runs)
     return wrap(np.frombuffer(packed, "<f4").astype(np.float32) if kind == _SECOND else _integers(packed))
 
 
