@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers, against the standard library where it has an answer."""
