@@ -25,6 +25,11 @@ def advice(step: Step, trial: Trial, in_every_lane: bool) -> list[str]:
     pipe, tally = step.pipe, trial.tallies[step.number]
     if stores_files(step):
         return [f"{step} was filling its cache, which later runs are spared. Profile again once it is full."]
+    if step.form == "indexed":
+        return [
+            f"If {step} had to build its index, later runs are spared that: profile again. Otherwise it is the "
+            "reading at random. Use more workers, or .shuffle(block_size=...), which reads neighbours together."
+        ]
     if isinstance(pipe, (ThreadPoolMapper, BatchAsyncMapper)):
         knob = "max_workers" if isinstance(pipe, ThreadPoolMapper) else "batch_size and max_concurrency"
         return [

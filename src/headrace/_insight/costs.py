@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from headrace._core.graph import Node
-from headrace._insight.kinds import DECOMPRESSORS, chain_above, is_reader
+from headrace._insight.kinds import DECOMPRESSORS, chain_above, is_reader, is_stored
 from headrace._insight.peeking import Peek
 from headrace._insight.sheet import plural
 from headrace._insight.steps import Step
@@ -47,15 +47,23 @@ _REPLAYS = {
     **dict.fromkeys(("flatmap", "repeat", "unbatch"), Replay("bounded", "the current item of its input")),
     **dict.fromkeys(("async_map_batches", "map_batches"), Replay("bounded", "the current batch")),
     **dict.fromkeys(("prefetch", "threadpool_map"), Replay("bounded", "what it had read ahead")),
+    "interleave": Replay("bounded", "what its reader does, in each open file"),
+    "pack_tokens": Replay("bounded", "the documents that it held"),
     "shuffled_flatmap": Replay("bounded", "from the oldest result that is still open"),
     "to_map_datapipe": Replay("epoch", "all of its input"),
 }
 
 
-def buffer_of(step: Step) -> str | None:
+def buffer_of(step: Step, peek: Peek) -> str | None:
     pipe, form = step.pipe, step.form
+    if isinstance(pipe, Shuffler) and pipe._enabled and (peek.length(step) or UNLIMITED) < pipe.buffer_size:
+        return "all of its items"
     if form in ("in_memory_cache", "to_map_datapipe"):
         return f"up to {pipe.size} MB" if getattr(pipe, "size", None) else "all of its items"
+    if form == "interleave":
+        return f"up to {plural(pipe.n, 'open file')}"
+    if form == "pack_tokens" and pipe.method == "best_fit":
+        return f"up to {plural(pipe.buffer_size, 'document')}"
     if form == "shuffled_flatmap":
         return f"up to {plural(pipe.buffer_size, 'open result')}"
     if isinstance(pipe, Hub) or (isinstance(pipe, Shuffler) and pipe._enabled) or form in _BUFFERS:
@@ -66,6 +74,8 @@ def buffer_of(step: Step) -> str | None:
 
 def replay_of(step: Step, peek: Peek) -> Replay | None:
     pipe = step.pipe
+    if is_stored(step):
+        return None
     if is_users(pipe):
         stateful = hasattr(pipe, "state_dict") and hasattr(pipe, "load_state_dict") and not pipe._foreign
         return None if stateful else _EPOCH
@@ -87,6 +97,8 @@ def _of_reader(step: Step, peek: Peek) -> Replay:
     names = peek.files(step.inputs[0]) if step.inputs else None
     if any(each.form in DECOMPRESSORS for each in chain_above(step)) or any(map(_is_compressed, names or ())):
         return Replay("file", "the current file from its start, since it is compressed")
+    if step.form == "parse_parquet":
+        return Replay("bounded", "the current row group")
     if names is None:
         return Replay("file", "the current block, or if the file is compressed, all of it so far")
     return Replay("bounded", "the current block")

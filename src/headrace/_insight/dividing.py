@@ -13,6 +13,7 @@ from headrace._insight.steps import Step
 from headrace._loader.hosting import check_replicable
 from headrace._loader.planning import _Planner
 from headrace._loader.points import OUTPUT, Plan, sharding_points
+from headrace._loader.positions import chain_of
 from headrace._loader.recipes import check_can_be_lanes
 from headrace._loader.roles import FILE_FINDERS
 
@@ -30,18 +31,22 @@ class Division(NamedTuple):
 
     points: list[Point]
     objections: list[str]
+    by_position: bool = False
 
 
 def divide(peek: Peek, lanes: int, world_size: int, plan: Plan | None) -> Division:
     """Return what a loader would do, unless it has already decided on ``plan``."""
     graph, objections = peek.graph, []
+    if (chain := chain_of(graph.root)) is not None:
+        source = next(step for step in peek.steps if step.pipe is chain.source)
+        return Division([Point(source, next(iter(source.consumers), None), False)], [], by_position=True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             check_replicable(graph)
             check_can_be_lanes(graph, world_size)
             foreseen = _Foresight(peek, lanes).place(None, graph.root)
-        except UsageError as error:
+        except (UsageError, OSError) as error:
             foreseen, objections = [], [str(error)]
     points = points_of(peek.steps, graph, foreseen if plan is None else plan)
     return Division(points, objections + [str(each.message) for each in caught])
@@ -84,7 +89,11 @@ def repeated_steps(steps: list[Step], points: list[Point]) -> list[Step]:
         for step in waiting:
             divided.add(step)
             waiting += [each for each in step.inputs if _loads_by_index(each)]
-    return [step for step in steps if step not in divided]
+    return [step for step in steps if step not in divided and not _is_indexed(step)]
+
+
+def _is_indexed(step: Step) -> bool:
+    return any(each.form == "indexed" for each in step.below())
 
 
 def _loads_by_index(step: Step) -> bool:

@@ -70,7 +70,7 @@ def _facts(peek: Peek, division: Division, lanes: int) -> dict[str, Any]:
         | {
             "length": peek.length(step),
             "in_every_lane": step in repeated,
-            "buffer": buffer_of(step),
+            "buffer": buffer_of(step, peek),
             "cache": _cache(peek.caches[step]) if step in peek.caches else None,
             "resume": (replay := replay_of(step, peek)) and replay._asdict(),
         }
@@ -101,21 +101,13 @@ def _cache(level: Level) -> dict[str, Any]:
 
 def _sheet(facts: dict[str, Any], peek: Peek, division: Division) -> Sheet:
     rows, lanes, warnings = facts["steps"], facts["lanes"], facts["warnings"]
-    lengths = ["?" if row["length"] is None else f"{row['length']:,}" for row in rows]
-    columns = [Column("length", lengths)]
-    captions = ["length unknown" if row["length"] is None else plural(row["length"], "item") for row in rows]
-    if lanes > 1 and division.points:
+    columns = [Column("length", ["?" if row["length"] is None else f"{row['length']:,}" for row in rows])]
+    is_divided = lanes > 1 and bool(division.points)
+    if is_divided:
         shares = ["all" if row["in_every_lane"] else "a share" for row in rows]
         columns.append(Column("each lane", shares, is_number=False))
-        captions = [
-            f"{text}, {'repeated' if s == 'all' else 'divided'}"
-            for text, s in zip(captions, shares, strict=True)
-        ]
     warned = {warning["step"] for warning in warnings}
-    boxes = [
-        Box(caption, flag="warning" if row["number"] in warned else "")
-        for row, caption in zip(rows, captions, strict=True)
-    ]
+    boxes = [Box(_caption(row, is_divided), flag="warning" if row["number"] in warned else "") for row in rows]
 
     def having(key: str) -> list[tuple[Step, Any]]:
         return [(step, row[key]) for step, row in zip(peek.steps, rows, strict=True) if row[key]]
@@ -136,8 +128,17 @@ def _sheet(facts: dict[str, Any], peek: Peek, division: Division) -> Sheet:
     return Sheet("The plan", summary, rows, columns, boxes, sections)
 
 
+def _caption(row: dict[str, Any], is_divided: bool) -> str:
+    length = row["length"] is not None and plural(row["length"], "item")
+    note = row["cache"]["state"] if row["cache"] else is_divided and row["in_every_lane"] and "every lane"
+    return ", ".join(filter(None, (length, note)))
+
+
 def _sharding(division: Division, lanes: int) -> list[str]:
     texts = [_where(point) for point in division.points]
+    if division.by_position:
+        source = division.points[0].after
+        return [f"The loader deals the positions of {source}, so each worker loads only its own items."]
     if lanes > 1:
         return texts
     return ["One lane divides nothing. With two:", *texts, *map(printable, division.objections)]
@@ -154,5 +155,5 @@ def _where(point: Point) -> str:
 
 def _state(state: str, ready: int | None, total: int | None) -> str:
     if total is None:
-        return "unknown, since its inputs are known only once the steps above have run"
+        return "unknown without running the steps above it, or using the network"
     return f"{state}, {ready:,} of {plural(total, 'input')} done"

@@ -15,7 +15,6 @@ from headrace._pipes.concurrency import BatchMapper, ThreadPoolMapper
 from headrace._pipes.decoding import RoutedDecoder
 from headrace._pipes.disk_cache import EndOnDiskCacheHolder
 from headrace._pipes.mapping import Mapper
-from headrace._pipes.shuffling import RandomPipe
 
 # Each of these gives one file for each that it takes, under the same name.
 OPENERS = (
@@ -23,6 +22,7 @@ OPENERS = (
     "read_from_gdrive", "read_from_http", "read_from_remote",
 )  # fmt: skip
 DECOMPRESSORS = ("decompress", "extract", "load_from_bz2", "load_from_xz")
+_SHUFFLES = ("in_batch_shuffle", "shuffle", "shuffled_flatmap")
 _DECODING = re.compile(
     r"(?<![a-z])(?:decoder?|augment|resize|crop|compose|imread|imdecode|(?:load|read|open)_(?:image|audio|video))"
     r"(?![a-z])(?!_(?:text|line|utf|str|json|label|name))"
@@ -31,11 +31,11 @@ _DECODERS_CALLED = {"Image", "decode_image", "decode_jpeg", "imdecode", "imread"
 
 
 def is_reader(step: Step) -> bool:
-    return isinstance(step.pipe, RECORD_READERS)
+    return isinstance(step.pipe, RECORD_READERS) and not is_stored(step)
 
 
 def is_shuffle(step: Step) -> bool:
-    return isinstance(step.pipe, RandomPipe) and step.pipe._enabled
+    return step.form in _SHUFFLES and step.pipe._enabled
 
 
 def opens_files(step: Step) -> bool:
@@ -44,6 +44,14 @@ def opens_files(step: Step) -> bool:
 
 def stores_files(step: Step) -> bool:
     return isinstance(step.pipe, (CachedStep, EndOnDiskCacheHolder)) or step.form == "DatasetFile"
+
+
+def is_stored(step: Step) -> bool:
+    """Say whether it runs only to fill an index or an ``on_disk_cache``, and so not in each epoch."""
+    while len(step.consumers) == 1 and (step := step.consumers[0]).form != "on_disk_cache":
+        if step.form in ("end_caching", "indexed"):
+            return True
+    return False
 
 
 def is_mapping(step: Step) -> bool:
@@ -67,8 +75,8 @@ def is_costly(step: Step) -> bool:
 
 
 def chain_above(step: Step) -> Iterator[Step]:
-    """Yield the steps above, the nearest first, up to one with no input or with several."""
-    while len(step.inputs) == 1:
+    """Yield the steps above, the nearest first, up to one with several inputs or a stored one."""
+    while len(step.inputs) == 1 and not is_stored(step.inputs[0]):
         step = step.inputs[0]
         yield step
 

@@ -28,11 +28,11 @@ def lay_out(inputs: list[list[int]], width: float, gap: float) -> tuple[list[Spo
             heights[source] = max(heights[source], heights[place] + 1)
     top = max(heights)
     boxes = [Spot(top - height, width + gap) for height in heights]
-    edges = [
-        [boxes[source], *(Spot(row, gap) for row in range(boxes[source].row + 1, box.row)), box]
-        for box, sources in zip(boxes, inputs, strict=True)
-        for source in sources
-    ]
+    edges = []
+    for box, sources in zip(boxes, inputs, strict=True):
+        room = box.width if len(sources) == 1 else gap  # so that a branch is one straight column
+        for upper in map(boxes.__getitem__, sources):
+            edges.append([upper, *(Spot(row, room) for row in range(upper.row + 1, box.row)), box])
     for edge in edges:
         for upper, lower in pairwise(edge):
             upper.below.append(lower)

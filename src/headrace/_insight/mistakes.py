@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
 from headrace._insight.costs import UNLIMITED, replay_of
 from headrace._insight.dividing import Point, repeated_steps
-from headrace._insight.kinds import chain_above, decodes, is_costly, is_mapping, is_reader, is_shuffle
+from headrace._insight.kinds import (
+    chain_above,
+    decodes,
+    is_costly,
+    is_mapping,
+    is_reader,
+    is_shuffle,
+    is_stored,
+)
 from headrace._insight.peeking import Peek
 from headrace._insight.sheet import plural
 from headrace._insight.steps import Step
 from headrace._loader.points import is_users
+from headrace._loader.roles import UNIONS
 from headrace._pipes.archives import MemberReader
 from headrace._pipes.shuffling import Shuffler
 
@@ -31,12 +41,26 @@ def in_steps(peek: Peek) -> Iterator[Mistake]:
     for step in peek.steps:
         if isinstance(step.pipe, Shuffler) and is_shuffle(step):
             yield from _of_shuffle(step, peek)
+        elif is_reader(step) and _is_never_shuffled(step, peek):
+            yield Mistake(
+                "never-shuffled",
+                step,
+                f"{step} seems to read training shards, but nothing shuffles them, so every epoch has the same "
+                "order. Add .shuffle() on the files, and again on the samples.",
+            )
         # Above a reader it gives only files, which are soon passed over.
         elif is_users(step.pipe) and replay_of(step, peek) and not any(map(is_reader, step.below())):
             remedy = "Give it state_dict and load_state_dict, or use .map, .filter or .flatmap in its place."
             if type(step.pipe).__module__.startswith("torch."):
                 remedy = "Use headrace's step in place of torch's."
             yield Mistake("replays-epoch", step, f"A resume will run {step} over the epoch so far. {remedy}")
+
+
+def _is_never_shuffled(reader: Step, peek: Peek) -> bool:
+    """Data for evaluation is rightly left in order, and only its name tells it apart."""
+    if _files_read(reader, peek) < 2 or any(map(is_shuffle, (*reader.above(), *reader.below()))):
+        return False
+    return all("train" in os.path.basename(name) for name in peek.files(reader.inputs[0]) or ())
 
 
 def _of_shuffle(shuffle: Step, peek: Peek) -> Iterator[Mistake]:
@@ -52,7 +76,7 @@ def _of_shuffle(shuffle: Step, peek: Peek) -> Iterator[Mistake]:
             "and decodes them again at a resume. Move it below the shuffle.",
         )
     source = next(iter(above[len(movable) :]), None)
-    if source is not None and source.form == "batch" and not any(map(is_shuffle, source.above())):
+    if source is not None and source.form == "batch" and not any(map(_reorders, source.above())):
         yield Mistake(
             "shuffle-below-batch",
             shuffle,
@@ -67,19 +91,36 @@ def _of_shuffle(shuffle: Step, peek: Peek) -> Iterator[Mistake]:
             shuffle,
             f"{shuffle} parts the members that {joiner} must find side by side. Move it below that step.",
         )
-    elif size < UNLIMITED and not any(map(is_shuffle, shuffle.above())):
-        for reader in filter(is_reader, above):
-            if (count := _files_read(reader, peek)) > 1:
-                yield Mistake(
-                    "files-not-shuffled",
-                    reader,
-                    f"{reader} reads its {count:,} files in the same order in every epoch, and {shuffle} mixes "
-                    f"only samples that are about {size:,} apart. Add .shuffle() on the files too.",
-                )
+    elif size < UNLIMITED:
+        yield from _of_file_order(shuffle, peek)
+
+
+def _reorders(step: Step) -> bool:
+    return is_shuffle(step) or step.form in ("mix", "SampleMultiplexer", "unbatch")  # as in bucketbatch
+
+
+def _of_file_order(shuffle: Step, peek: Peek) -> Iterator[Mistake]:
+    # Not through a zip or a join, whose inputs must stay in step, nor past a nearer shuffle.
+    waiting = [(source, 1) for source in shuffle.inputs]
+    for step, at_once in waiting:
+        count = _files_read(step, peek) if is_reader(step) else 0
+        if count > at_once and not any(map(is_shuffle, step.above())):
+            yield Mistake(
+                "files-not-shuffled",
+                step,
+                f"{step} reads its {count:,} files in the same order in every epoch, and {shuffle} mixes only "
+                f"items that are about {shuffle.pipe.buffer_size:,} apart. Add .shuffle() on the files too.",
+            )
+        if not is_shuffle(step) and (len(step.inputs) == 1 or isinstance(step.pipe, UNIONS)):
+            at_once = step.pipe.n if step.form == "interleave" else at_once
+            waiting += [(each, at_once) for each in step.inputs if (each, at_once) not in waiting]
 
 
 def _files_read(reader: Step, peek: Peek) -> int:
-    return len(peek.files(reader.inputs[0]) or ()) if reader.inputs else 0
+    """Return 0 if that is unknown, or up to a ready dataset and not to its user."""
+    if not reader.inputs or any(step.form == "DatasetFile" for step in reader.above()):
+        return 0
+    return len(peek.files(reader.inputs[0]) or ())
 
 
 def in_division(peek: Peek, points: list[Point], lanes: int) -> Iterator[Mistake]:
@@ -88,7 +129,9 @@ def in_division(peek: Peek, points: list[Point], lanes: int) -> Iterator[Mistake
     for point in points:
         if lanes == 1 and not point.is_users:
             continue
-        above = [step for step in (point.after, *point.after.above()) if step in repeated]
+        above = [
+            step for step in (point.after, *point.after.above()) if step in repeated and not is_stored(step)
+        ]
         if costly := next(filter(is_costly, above), None):
             remedy = (
                 "Move it below the sharding_filter." if point.is_users else f"Move it below {point.after}."

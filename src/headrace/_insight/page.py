@@ -12,7 +12,7 @@ from typing import Any
 from headrace._insight.layout import Spot, lay_out
 from headrace._insight.sheet import Box, Column, Sheet, shortened, table_of
 
-_WIDTH, _HEIGHT, _GAP, _PITCH, _MARGIN = 236, 46, 24, 72, 4
+_WIDTH, _HEIGHT, _GAP, _PITCH, _MARGIN = 236, 50, 24, 80, 4
 _LETTERS = 29  # that fit in a box
 _STYLE = """
 .headrace{font:14px/1.5 system-ui,sans-serif;text-align:left}
@@ -22,7 +22,7 @@ _STYLE = """
 .headrace ul{margin:0;padding-left:20px}
 .headrace .parts{display:flex;flex-wrap:wrap;gap:20px 28px;margin-top:20px;align-items:flex-start}
 .headrace .parts>div{max-width:100%;overflow-x:auto}
-.headrace .parts>div:first-child{flex:1 1 760px;max-width:min(100%,900px)}
+.headrace .parts>div:first-child{max-width:min(100%,820px)}
 .headrace table{border-collapse:collapse;font-variant-numeric:tabular-nums;font-size:13px;color:inherit}
 .headrace th,.headrace td{padding:4px 8px;border-bottom:1px solid #8885;text-align:left}
 .headrace td{overflow-wrap:break-word;max-width:36ch}
@@ -110,10 +110,14 @@ def _port(box: Spot, neighbours: list[Spot], neighbour: Spot) -> float:
     return box.x + _WIDTH * ((place + 0.5) / len(neighbours) - 0.5)
 
 
+def _bar(share: float, opacity: float) -> str:
+    return f'<rect x="8" y="41" width="{(_WIDTH - 16) * share:.1f}" height="3" fill-opacity="{opacity}"/>'
+
+
 def _box(spot: Spot, step: dict[str, Any], box: Box) -> str:
     name, share = f"{step['number']} {step['name']}", box.share or 0
     caption = ", ".join(filter(None, (box.caption, box.flag)))
-    bar = f'<rect x="8" y="38" width="{(_WIDTH - 16) * share:.1f}" height="3"/>' if share >= 0.005 else ""
+    bar = "" if box.share is None else _bar(1, 0.15) + _bar(share, 1)
     return (
         f'<g{_class("flagged", box.flag)} transform="translate({spot.x - _WIDTH / 2:.0f} {_top(spot)})">'
         f"<title>{escape(name)}\n{escape(step['built_at'] or '')}</title>"

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, NoReturn
 
 from headrace._core.cursor import Cursor, Run
@@ -19,13 +19,16 @@ from headrace._core.rewiring import clone
 from headrace._insight.kinds import DECOMPRESSORS, OPENERS
 from headrace._insight.steps import Step, steps_of
 from headrace._io.network import is_http
+from headrace._io.patterns import expand_braces, is_url, local_files
 from headrace._io.stream import Stream
+from headrace._loader.roles import RECORD_READERS
 from headrace._pipes.cached_input import input_of
 from headrace._pipes.cached_step import Promise
 from headrace._pipes.disk_cache import _nearest_holder
 from headrace._pipes.files import Files, _http_source
 from headrace._pipes.saving import path_for
 from headrace._pipes.wrapping import IterableWrapper
+from headrace._store.layout import make_key
 from headrace._store.user_entry import Rules, UserEntry
 
 _SAME_FILES = (
@@ -34,8 +37,8 @@ _SAME_FILES = (
 )  # fmt: skip
 
 
-class Refused(Exception):
-    """The answer would take reading or fetching."""
+class Refused(TypeError):
+    """The answer would take reading or fetching. To ``len()``, it means that there is no length."""
 
 
 def _refuse(*arguments: object) -> NoReturn:
@@ -65,13 +68,14 @@ class Peek:
     def __init__(self, root: Node) -> None:
         self.graph = Graph(clone(root))
         self.steps = steps_of(self.graph.root)
+        self._originals = steps_of(root)
         self.caches: dict[Step, Level] = {}
         self.missing: dict[Step, str] = {}
         self._files: dict[Step, list[File] | None] = {}
         for pipe, _, _ in self.graph.scan().values():
             vars(pipe)["_start"] = _refuse
             if isinstance(pipe, Files):  # the length of each step below asks again
-                vars(pipe)["_names"] = cache(pipe._names)
+                vars(pipe)["_names"] = cache(partial(_names_in, pipe.patterns))
         for step in self.steps:
             try:
                 self._files[step] = self._look(step)
@@ -106,7 +110,13 @@ class Peek:
             )
             return list(map(_named, names)) if is_list else None
         if form == "files":
+            if pipe._copies is not None:
+                self.caches[step] = Level()
+                self._count(step, [_has_copy(pipe._copies, name) for name in filter(is_url, pipe._names())])
             return [_named(name, pipe) for name in pipe._names()]
+        if form == "indexed":
+            self.caches[step] = Level()
+            self._in_index(step)
         if form == "download":
             self._count(step, [os.path.isfile(file.path) for file in pipe._files])
             return [_promised(Promise(f.name, f.identity, _refuse), f.path) for f in pipe._files]
@@ -150,6 +160,19 @@ class Peek:
         self._count(step, [made and all(map(paths.get, made)) for made in results])
         return [_promised(*pair) for pair in paths.items()] if all(results) else None
 
+    def _in_index(self, step: Step) -> None:
+        """Looking an index up opens its files, so they must all be on this machine."""
+        above = step.above()
+        reader = next(each for each in above if isinstance(each.pipe, RECORD_READERS))
+        is_local = all(os.path.isfile(file.name) for file in self._given(reader))
+        levels = [self.caches[each] for each in above if each in self.caches]
+        are_warm = all(level.total is not None and level.ready == level.total for level in levels)
+        if is_local and are_warm and all(each.form != "check_hash" for each in above):
+            index = clone(self._originals[step.number - 1].pipe)
+            ready, total = self.caches[step] = Level(*index._warmth())
+            if ready == total:
+                step.pipe._catalogue = index._open()
+
     def _in_users_cache(self, step: Step) -> list[File] | None:
         holder = _nearest_holder(step.pipe.datapipe)
         names = self._given(next(each for each in step.above() if each.pipe is holder))
@@ -157,6 +180,23 @@ class Peek:
         results = [UserEntry(path_for(file.name, holder.filepath_fn), unchecked).paths for file in names]
         self._count(step, results)
         return [_named(path) for paths in results for path in paths or ()] if all(results) else None
+
+
+def _names_in(patterns: list[str]) -> list[str]:
+    """What a bucket's folder or glob stands for is known only to the bucket."""
+    names = []
+    for pattern in patterns:
+        found = expand_braces(pattern) if is_url(pattern) else local_files(pattern)
+        if is_url(pattern) and not is_http(pattern) and (len(found) == 1 or {*"*?["} & {*pattern}):
+            raise Refused
+        names += found
+    return names
+
+
+def _has_copy(copies: Any, url: str) -> bool:
+    from headrace._store.copies import shelf_in
+
+    return os.path.isfile(shelf_in(copies.home).whole(make_key("copy", url)))
 
 
 def _named(path: Any, files: Files | None = None) -> File:

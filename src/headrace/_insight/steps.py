@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from headrace._core.errors import ArgumentTypeError, redact
 from headrace._core.graph import Graph, Node, function_name
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
 from headrace._core.pipe import IterDataPipe, is_pipe
+from headrace._pipes.collating import default_collate
 from headrace._pipes.converting import MapToIterConverter, _ByIndex
 from headrace._pipes.downloading import Downloader
 from headrace._pipes.files import Files
 from headrace._pipes.hub import Child
+from headrace._pipes.indexing import Indexed
 from headrace._pipes.random_split import Split
 from headrace.datapipes import _forms
 
@@ -22,13 +24,14 @@ from headrace.datapipes import _forms
 _OTHER_FORMS = {
     "downloading:Downloader": "download",
     "files:Files": "files",
+    "mixing:Mixer": "mix",
     "random_split:Splitter": "random_split",
     "splitting:Demux": "demux",
     "splitting:Fork": "fork",
     "splitting:RoundRobinDemux": "round_robin_demux",
     "splitting:Unzip": "unzip",
 }
-_SHOWN_BARE = ("batch_size", "count", "file", "limit", "masks", "split")
+_SHOWN_BARE = ("batch_size", "count", "file", "fn", "limit", "masks", "n", "split")
 
 
 class Step:
@@ -40,7 +43,7 @@ class Step:
         self.pipes = [pipe]
         self.consumers: list[Step] = []
 
-    @property
+    @cached_property
     def form(self) -> str:
         """The functional name, or else that of the class."""
         kind = type(self.pipe)
@@ -51,7 +54,7 @@ class Step:
     @property
     def name(self) -> str:
         """Such as ``map(decode)``."""
-        arguments = ", ".join(_arguments(self.pipe))
+        arguments = ", ".join(_arguments(self.pipe, self.form))
         return printable(f"{self.form}({arguments})" if arguments else self.form)
 
     @property
@@ -111,9 +114,10 @@ def printable(text: str) -> str:
 
 
 def _reached(start: Step, direction: str) -> list[Step]:
-    reached = [start]
+    reached, seen = [start], {start}
     for step in reached:
-        reached += [each for each in getattr(step, direction) if each not in reached]
+        reached += [each for each in getattr(step, direction) if each not in seen]
+        seen.update(getattr(step, direction))
     return reached[1:]
 
 
@@ -123,18 +127,22 @@ def _built_in_forms() -> dict[str, str]:
     return {place: name for table in tables for name, place in table.items()} | _OTHER_FORMS
 
 
-def _arguments(pipe: Node) -> Iterator[str]:
+def _arguments(pipe: Any, form: str) -> Iterator[str]:
     if isinstance(pipe, (Files, Downloader)):
         names = pipe.patterns if isinstance(pipe, Files) else pipe.urls
         yield _last_part(names[0]) + (f" and {len(names) - 1:,} more" if names[1:] else "")
-    elif not isinstance(pipe, _ByIndex):  # its settings hold its length, which may take a whole pass
+    elif form == "mix":
+        yield from (f"{weight:.3g}" for weight in pipe.weights)
+    elif form == "pack_tokens":
+        yield str(pipe.length)
+    elif not isinstance(pipe, (_ByIndex, Indexed)):  # their settings hold a length, which may take a pass
         for name, value in pipe._settings().items():
-            if callable(value):
+            if callable(value) and value is not default_collate:
                 yield function_name(value)
-            elif name in (*_SHOWN_BARE, "fn") and value:
+            elif name in _SHOWN_BARE and value and not callable(value):
                 yield " ".join(map(str, value)) if isinstance(value, list) else str(value)
-        if not getattr(pipe, "_enabled", True):
-            yield "off"
+    if not getattr(pipe, "_enabled", True):
+        yield "off"
 
 
 def _last_part(name: str) -> str:

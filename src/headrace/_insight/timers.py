@@ -17,7 +17,7 @@ from typing import Any
 
 from headrace._core.cursor import Cursor
 from headrace._core.graph import Node
-from headrace._core.map_pipe import MapDataPipe, is_map_pipe
+from headrace._core.map_pipe import is_map_pipe
 from headrace._insight.sizes import size_of
 from headrace._insight.steps import Step, steps_of
 from headrace._pipes.cached_step import CachedStep
@@ -241,12 +241,24 @@ def _timed_class(kind: Any, watch: Stopwatch, number: int) -> type:
     def __len__(pipe: Any) -> Any:  # it may build an index
         return watch.call(number, kind.__len__, pipe)
 
-    def _reader(pipe: Any, indices: Any) -> Callable[[Any], Any]:
-        return partial(watch.fetch, number, watch.call(number, kind._reader, pipe, indices))
+    def untimed(pipe: Any) -> Any:
+        """Pipes look at their own class to tell whether a user has changed how they are read."""
+        twin = object.__new__(kind)
+        object.__setattr__(twin, "__dict__", vars(pipe))
+        return twin
 
-    methods: dict[str, Any] = {"__getitem__": __getitem__, "__module__": kind.__module__}
+    def _reader(pipe: Any, indices: Any) -> Callable[[Any], Any]:
+        return partial(watch.fetch, number, watch.call(number, untimed(pipe)._reader, indices))
+
+    def _place(pipe: Any, index: Any) -> Any:
+        return untimed(pipe)._place(index)
+
+    methods = {
+        "__getitem__": __getitem__,
+        "__module__": kind.__module__,
+        "_place": _place,
+        "_reader": _reader,
+    }
     if hasattr(kind, "__len__"):
         methods["__len__"] = __len__
-    if getattr(kind, "_reader", MapDataPipe._reader) is not MapDataPipe._reader:
-        methods["_reader"] = _reader
     return type(kind)(kind.__name__, (kind,), methods)  # type: ignore[no-any-return]
