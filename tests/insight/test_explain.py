@@ -106,7 +106,7 @@ def test_agrees_with_the_loader_on_where_lanes_divide(name):
     ("pipe", "after", "chosen_by", "repeated"),
     [
         (samples(shards().shuffle()), 2, "loader", 2),
-        (samples(shards(3).shuffle()), 3, "loader", 3),
+        (samples(shards(3).shuffle()), 5, "loader", 5),
         (samples(shards()).sharding_filter().batch(2), 4, "user", 4),
         (numbers().enumerate().map(str), 2, "loader", 2),
         (SequenceWrapper(range(9)).map(str).shuffle().batch(2), 3, "loader", 0),

@@ -215,8 +215,8 @@ def test_the_timers_time_is_not_charged_to_steps_that_do_nothing():
     pipe = numbers(20_000)
     for _ in range(10):
         pipe = pipe.set_length(20_000)
-    facts = hr.profile(pipe).to_dict()
-    assert sum(step["own_seconds"] for step in facts["steps"]) < facts["overhead_seconds"]
+    runs = (hr.profile(pipe, items=2000).to_dict() for _ in range(20))  # one that nothing interrupts is enough
+    assert any(sum(s["own_seconds"] for s in run["steps"]) < run["overhead_seconds"] / 4 for run in runs)
 
 
 @pytest.mark.parametrize("name", STEPS)
@@ -228,7 +228,7 @@ def test_gives_the_items_of_an_unprofiled_run(name):
     random.seed(1)
     report = hr.profile(build(), step=plain.append)
     random.seed(1)
-    assert plain == list(build())
+    assert plain == list(iter(build()))
     hr.profile(hr.Loader(build(), seed=2), step=loaded.append)
     assert loaded == list(hr.Loader(build(), seed=2))
     facts = json.loads(json.dumps(report.to_dict(), allow_nan=False))

@@ -83,10 +83,16 @@ def test_the_text_fits_100_columns_and_holds_no_control_characters(inspect, tmp_
 
 
 def test_the_slowest_box_is_the_darkest_and_says_so(tmp_path):
-    page = Page(hr.profile(IterableWrapper(range(9)).map(Planted(tmp_path, "slow", 0.02).fn).batch(3))._repr_html_())
+    page = Page(
+        hr.profile(IterableWrapper(range(9)).map(Planted(tmp_path, "slow", 0.02).fn).batch(3))._repr_html_()
+    )
     first, slow, last = (float(keys["fill-opacity"]) for _, keys in page.tags if keys.get("class") == "box")
     assert slow > max(first, last)
-    assert [text.endswith("bottleneck") for tag, text in page.texts if tag == "text"][1::2] == [False, True, False]
+    assert [text.endswith("bottleneck") for tag, text in page.texts if tag == "text"][1::2] == [
+        False,
+        True,
+        False,
+    ]
 
 
 @st.composite

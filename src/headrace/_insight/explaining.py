@@ -107,7 +107,9 @@ def _sheet(facts: dict[str, Any], peek: Peek, division: Division) -> Sheet:
         shares = ["all" if row["in_every_lane"] else "a share" for row in rows]
         columns.append(Column("each lane", shares, is_number=False))
     warned = {warning["step"] for warning in warnings}
-    boxes = [Box(_caption(row, is_divided), flag="warning" if row["number"] in warned else "") for row in rows]
+    boxes = [
+        Box(_caption(row, is_divided), flag="warning" if row["number"] in warned else "") for row in rows
+    ]
 
     def having(key: str) -> list[tuple[Step, Any]]:
         return [(step, row[key]) for step, row in zip(peek.steps, rows, strict=True) if row[key]]

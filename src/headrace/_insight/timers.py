@@ -6,12 +6,13 @@ At any moment a thread is in one step. Each call for an item, and each return, h
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from math import inf
-from statistics import median
+from statistics import fmean, median
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -26,6 +27,7 @@ from headrace._pipes.hub import Hub
 OUTSIDE = 0  # in place of a step's number
 _LONG_TURN = 50e-6  # asking for CPU time takes a system call, so it is done only after a turn this long
 _WIDEST_SAMPLING = 61  # a prime, so that kinds of item that alternate are all weighed
+_WEIGHINGS_A_PROBE, _PROBED_ITEMS = 16, 48
 
 
 class TimeUp(BaseException):
@@ -62,6 +64,8 @@ class Clock:
     def __init__(self, size: int, deadline: float) -> None:
         self.tallies = [Tally() for _ in range(size)]
         self.current, self.deadline = self.tallies[OUTSIDE], deadline
+        self.probes: deque[tuple[float, float]] = deque(maxlen=20_000)
+        self._weighings = 0
         self._cpu_then = thread_time()
         self._since = self._then = perf_counter()
 
@@ -86,6 +90,9 @@ class Clock:
                 tally.streams += 1
             else:
                 tally.bytes += size * stands_for
+        self._weighings += 1
+        if not self._weighings % _WEIGHINGS_A_PROBE:  # all along, since a core's speed changes
+            self.probes.append(_probe())
         now = perf_counter()
         tally.overhead += now - self._since
         self._since = now
@@ -153,7 +160,8 @@ class Stopwatch:
 
     def tallies(self) -> list[Tally]:
         """Return each step's tally over all threads, with the timers' own time taken out."""
-        inner, outer = _overheads()
+        probes = [probe for clock in list(self._clocks) for probe in clock.probes.copy()]
+        inner, outer = _usual([*probes, _probe(), _probe(), _probe()])
         totals = [
             sum((clock.tallies[n] for clock in (self._clocks if n else self._clocks[:1])), Tally())
             for n in range(self._size)
@@ -168,15 +176,21 @@ class Stopwatch:
         return {clock for clock in list(self._clocks) if clock.tallies[step.number].turns}
 
 
-def _overheads() -> tuple[float, float]:
-    """Return what the timers add for each item: to the step that gives it, and to the one that asks."""
-    rounds = []
-    for _ in range(9):
-        watch = Stopwatch(1)
-        count = len(list(Timed(watch, 1, iter(range(200)))))
-        outer, inner = watch._clock().tallies
-        rounds.append((inner.seconds / count, outer.seconds / count))
-    return median(inner for inner, _ in rounds), median(outer for _, outer in rounds)
+def _probe() -> tuple[float, float]:
+    """Return what the timers now add for each item: to the step that gives it, and to the one that asks."""
+    watch = Stopwatch(1)
+    items = Timed(watch, 1, iter(range(_PROBED_ITEMS)))
+    outer, inner = watch._clock().tallies
+    inner.weighed = _PROBED_ITEMS
+    deque(items, 0)
+    return inner.seconds / inner.turns, outer.seconds / outer.turns
+
+
+def _usual(probes: list[tuple[float, float]]) -> tuple[float, float]:
+    """Average those that no other process interrupted."""
+    most = 3 * median(map(sum, probes))
+    inner, outer = zip(*(probe for probe in probes if sum(probe) <= most), strict=True)
+    return fmean(inner), fmean(outer)
 
 
 class Timers:

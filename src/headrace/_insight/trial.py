@@ -14,7 +14,6 @@ from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import UsageError
 from headrace._core.graph import Graph, Node
 from headrace._core.rewiring import clone
-from headrace._core.seeds import draw_seed
 from headrace._insight.dividing import points_of, repeated_steps
 from headrace._insight.steps import steps_of
 from headrace._insight.timers import OUTSIDE, Tally, Timers, TimeUp
@@ -57,13 +56,8 @@ class Limits(NamedTuple):
 
 def try_pipe(pipe: Node, limits: Limits) -> Trial:
     root = clone(pipe)
-    # The order of a plain pass, but as under a loader, the unread outputs of a split hold nothing.
-    cursor = Cursor(root, Run(Graph(root), draw_seed(), keeps_set_seed=True))
     timers = Timers(root, limits.seconds)
-    try:
-        return _in_this_thread(_train(cursor.start, limits), timers)
-    finally:
-        cursor.run.shared.clear()
+    return _in_this_thread(_train(lambda: Cursor(root, Run(Graph(root))).start(), limits), timers)
 
 
 def try_loader(loader: Loader[Any], limits: Limits) -> Trial:
