@@ -67,6 +67,18 @@ def test_names_the_steps_with_their_lines_and_lengths():
     assert row(report, "map(decode)")["built_at"] == f"{__file__}:{line}"
 
 
+def test_a_users_pipe_is_not_taken_for_the_built_in_one_of_its_name():
+    class Indexed(RunningTotal):
+        pass
+
+    class Sampler(RunningTotal):
+        pass
+
+    report = hr.explain(Sampler(Indexed(numbers())))
+    assert column(report, "name") == ["IterableWrapper", "Indexed", "Sampler"]
+    assert report.to_dict()["resume"] == "bounded"
+
+
 def test_runs_no_step_even_for_a_length():
     class Counting(IterDataPipe):
         def __init__(self, source):
@@ -156,6 +168,7 @@ def test_each_level_of_the_cache_is_warm_or_cold(server):
     unpacked = downloaded.unpack()
     pipe = unpacked.cached_map(shout, version=1).readlines()
     assert caches(pipe) == ["cold", "cold", "unknown"]
+    assert "turns out to give fewer files" in str(hr.explain(pipe, workers=2))
     assert (server.requests, all_in(os.environ["HEADRACE_HOME"])) == ([], [])
     next(iter(downloaded))
     assert caches(pipe) == ["partly warm", "cold", "unknown"]
@@ -278,6 +291,17 @@ def test_no_false_alarm_on_the_examples(tmp_path):
     (tmp_path / "a.txt").write_text("a")
     build = runpy.run_path(EXAMPLES / "quickstart.py")["build"]
     assert warned_of(build("http://127.0.0.1:9/a.tar", None)) == warned_of(build(str(tmp_path), None)) == []
+    example = runpy.run_path(EXAMPLES / "image_shards.py")
+    assert warned_of(example["build"](example["write_shards"](tmp_path)), workers=4) == []
+
+
+def test_no_false_alarm_on_the_example_that_mixes_and_packs():
+    pytest.importorskip("tokenizers")
+    web, books = (f"http://127.0.0.1:9/{name}-{{0..3}}.jsonl.gz" for name in ("web", "books"))
+    pipe = runpy.run_path(EXAMPLES / "pretrain_text.py")["batches"](web, books, None, 0, 128)
+    report = hr.explain(pipe, workers=4)
+    assert report.to_dict()["warnings"] == []
+    assert {"mix(0.7, 0.3)", "interleave(2)", "pack_tokens(128)"} <= set(column(report, "name"))
 
 
 @pytest.mark.torch

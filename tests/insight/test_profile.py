@@ -3,6 +3,7 @@
 import copy
 import json
 import multiprocessing
+import os
 import pickle
 import queue
 import random
@@ -314,7 +315,9 @@ def test_a_users_pipe_can_still_copy_its_input_and_use_its_iterator():
 
 
 def test_an_endless_pipe_ends_at_a_limit():
-    facts = hr.profile(numbers().cycle(), items=100).to_dict()
+    threads = set(threading.enumerate())
+    facts = hr.profile(numbers().cycle().prefetch(2), items=100).to_dict()
+    assert set(threading.enumerate()) <= threads
     assert (facts["items"], facts["ended"]) == (100, False)
     assert hr.profile(numbers().cycle(), seconds=0.05).to_dict()["ended"] is False
 
@@ -347,6 +350,22 @@ def test_errors_are_those_of_the_pipeline(workers):
     assert caught.value.__notes__[0].startswith("In step Mapper(<lambda>)")
 
 
+def test_a_worker_that_dies_before_it_reports_is_an_error(tmp_path):
+    def die_at_the_second(n):
+        if n:
+            (tmp_path / "dying").touch()
+            os._exit(3)
+        time.sleep(0.01)  # so that the first is a chunk of its own
+
+    def wait_for_it(item):
+        while not (tmp_path / "dying").exists():
+            time.sleep(0.01)
+
+    loader = hr.Loader(numbers().map(die_at_the_second), workers=1, start_method="fork")
+    with pytest.raises(hr.HeadraceError, match="exited with status 3"):
+        hr.profile(loader, items=1, step=wait_for_it)
+
+
 def test_an_empty_pipe_has_a_report():
     assert "0 items" in str(hr.profile(numbers(0)))
     assert "0 items" in str(hr.profile(hr.Loader(numbers(0), workers=1, start_method="thread")))
@@ -373,3 +392,5 @@ def test_torchs_pipes_are_timed_as_one_stretch(planted):
     pipe = torch_pipes.Batcher(torch_pipes.Mapper(numbers().map(slow.fn), abs), 1)
     check_names(hr.profile(IterableWrapper(pipe).map(light.fn)), "map(slow)", slow, light)
     assert "Use headrace's step" in hr.explain(pipe).to_dict()["warnings"][-1]["message"]
+    table = pytest.importorskip("torch.utils.data.datapipes.map").SequenceWrapper(range(5))
+    assert column(hr.profile(table), "items") == [5, 5]

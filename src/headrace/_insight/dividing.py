@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from headrace._core.errors import UsageError
@@ -27,16 +28,20 @@ class Point(NamedTuple):
 
 
 class Division(NamedTuple):
-    """``objections`` are the errors and warnings that a loader would give."""
+    """Attributes:
+    objections: The errors and warnings that a loader would give.
+    uncounted: The steps that are taken on trust to have a file for each lane.
+    """
 
     points: list[Point]
     objections: list[str]
+    uncounted: Sequence[Step] = ()
     by_position: bool = False
 
 
 def divide(peek: Peek, lanes: int, world_size: int, plan: Plan | None) -> Division:
     """Return what a loader would do, unless it has already decided on ``plan``."""
-    graph, objections = peek.graph, []
+    graph, objections, uncounted = peek.graph, [], []
     if (chain := chain_of(graph.root)) is not None:
         source = next(step for step in peek.steps if step.pipe is chain.source)
         return Division([Point(source, next(iter(source.consumers), None), False)], [], by_position=True)
@@ -45,11 +50,12 @@ def divide(peek: Peek, lanes: int, world_size: int, plan: Plan | None) -> Divisi
         try:
             check_replicable(graph)
             check_can_be_lanes(graph, world_size)
-            foreseen = _Foresight(peek, lanes).place(None, graph.root)
+            foreseen = (planner := _Foresight(peek, lanes)).place(None, graph.root)
+            uncounted = planner.uncounted if plan is None else []
         except (UsageError, OSError) as error:
             foreseen, objections = [], [str(error)]
     points = points_of(peek.steps, graph, foreseen if plan is None else plan)
-    return Division(points, objections + [str(each.message) for each in caught])
+    return Division(points, objections + [str(each.message) for each in caught], uncounted)
 
 
 class _Foresight(_Planner):
@@ -58,9 +64,12 @@ class _Foresight(_Planner):
     def __init__(self, peek: Peek, lanes: int) -> None:
         super().__init__(peek.graph, lanes)
         self._peek = peek
+        self.uncounted: list[Step] = []
 
     def _has_enough(self, node: Any) -> bool:
-        length = self._peek.length(next(step for step in self._peek.steps if node in step.pipes))
+        step = next(step for step in self._peek.steps if any(node is pipe for pipe in step.pipes))
+        if (length := self._peek.length(step)) is None and isinstance(node, FILE_FINDERS):
+            self.uncounted.append(step)
         return isinstance(node, FILE_FINDERS) if length is None else length >= self._lanes
 
 

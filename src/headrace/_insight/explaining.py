@@ -138,6 +138,10 @@ def _caption(row: dict[str, Any], is_divided: bool) -> str:
 
 def _sharding(division: Division, lanes: int) -> list[str]:
     texts = [_where(point) for point in division.points]
+    texts += [
+        f"If {step} turns out to give fewer files than there are lanes, they divide what is read from them."
+        for step in division.uncounted
+    ]
     if division.by_position:
         source = division.points[0].after
         return [f"The loader deals the positions of {source}, so each worker loads only its own items."]

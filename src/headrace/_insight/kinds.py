@@ -15,6 +15,7 @@ from headrace._pipes.concurrency import BatchMapper, ThreadPoolMapper
 from headrace._pipes.decoding import RoutedDecoder
 from headrace._pipes.disk_cache import EndOnDiskCacheHolder
 from headrace._pipes.mapping import Mapper
+from headrace._pipes.shuffling import Shuffler
 
 # Each of these gives one file for each that it takes, under the same name.
 OPENERS = (
@@ -35,7 +36,7 @@ def is_reader(step: Step) -> bool:
 
 
 def is_shuffle(step: Step) -> bool:
-    return step.form in _SHUFFLES and step.pipe._enabled
+    return (step.form in _SHUFFLES or isinstance(step.pipe, Shuffler)) and step.pipe._enabled
 
 
 def opens_files(step: Step) -> bool:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from headrace._insight.costs import UNLIMITED, replay_of
-from headrace._insight.dividing import Point, repeated_steps
+from headrace._insight.dividing import Point, by_index, repeated_steps
 from headrace._insight.kinds import (
     chain_above,
     decodes,
@@ -27,6 +27,7 @@ from headrace._pipes.archives import MemberReader
 from headrace._pipes.shuffling import Shuffler
 
 _SMALL_BUFFER = 100  # so few decoded samples take little memory
+_PASSABLE = ("interleave", "prefetch", "shuffle", "webdataset")  # by a sharding filter that moves up
 
 
 class Mistake(NamedTuple):
@@ -58,7 +59,8 @@ def in_steps(peek: Peek) -> Iterator[Mistake]:
 
 def _is_never_shuffled(reader: Step, peek: Peek) -> bool:
     """Data for evaluation is rightly left in order, and only its name tells it apart."""
-    if _files_read(reader, peek) < 2 or any(map(is_shuffle, (*reader.above(), *reader.below()))):
+    others = *reader.above(), *reader.below()
+    if _files_read(reader, peek) < 2 or any(is_shuffle(step) or is_users(step.pipe) for step in others):
         return False
     return all("train" in os.path.basename(name) for name in peek.files(reader.inputs[0]) or ())
 
@@ -143,10 +145,10 @@ def in_division(peek: Peek, points: list[Point], lanes: int) -> Iterator[Mistake
                 f"keeps only its share. {remedy}",
             )
         if lanes > 1:
-            yield from _of_point(point, above, peek, lanes)
+            yield from _of_point(point, peek, lanes)
 
 
-def _of_point(point: Point, above: list[Step], peek: Peek, lanes: int) -> Iterator[Mistake]:
+def _of_point(point: Point, peek: Peek, lanes: int) -> Iterator[Mistake]:
     below = [] if point.into is None else [point.into, *point.into.below()]
     count, noun = peek.length(point.after), "file" if any(map(is_reader, below)) else "item"
     if count is not None and count < lanes and len(point.after.consumers) <= 1 and _is_only_source(point):
@@ -154,28 +156,9 @@ def _of_point(point: Point, above: list[Step], peek: Peek, lanes: int) -> Iterat
             "fewer-files-than-lanes",
             point.after,
             f"{lanes} lanes divide the {plural(count, noun)} of {point.after}, which leaves {lanes - count} "
-            "with nothing. Use more files or fewer workers, or put .sharding_filter() below the reader.",
+            f"with nothing. Use more {noun}s or fewer workers, or put .sharding_filter() further down.",
         )
-    reader = next(filter(is_reader, [point.after, *chain_above(point.after)]), None)
-    count = _files_read(reader, peek) if reader in above and reader else 0
-    if 0 < count < lanes and not point.is_users:
-        yield Mistake(
-            "fewer-files-than-lanes",
-            reader,
-            f"{reader} has {plural(count, 'file')} for {lanes} lanes, so every lane reads all of the data, and "
-            "then keeps only its share. If reading is what is slow, use more files, or .indexed().",
-        )
-    elif (
-        count >= lanes
-        and point.is_users
-        and all(s.pipe._itemwise or s.form == "webdataset" for s in _down_from(reader, point))
-    ):
-        yield Mistake(
-            "sharding-below-reader",
-            point.into,
-            f"{point.into} is below {reader}, so every lane reads all {count:,} files. Move it above the "
-            "reader, or leave it out, and the lanes will divide the files.",
-        )
+    yield from _of_reader_above(point, peek, lanes)
     if header := next((step for step in below if step.form == "header" and step.pipe.limit), None):
         yield Mistake(
             "header-below-sharding",
@@ -190,5 +173,22 @@ def _is_only_source(point: Point) -> bool:
     return point.into is None or all(len(step.inputs) <= 1 for step in (point.into, *point.into.below()))
 
 
-def _down_from(reader: Step | None, point: Point) -> Iterator[Step]:
-    return takewhile(lambda step: step is not reader, [point.after, *chain_above(point.after)])
+def _of_reader_above(point: Point, peek: Peek, lanes: int) -> Iterator[Mistake]:
+    chain = [point.after, *chain_above(point.after)]
+    if by_index(point) or (reader := next(filter(is_reader, chain), None)) is None:
+        return
+    count, between = _files_read(reader, peek), chain[: chain.index(reader)]
+    if 0 < count < lanes and not point.is_users:
+        yield Mistake(
+            "fewer-files-than-lanes",
+            reader,
+            f"{reader} has {plural(count, 'file')} for {lanes} lanes, so every lane reads all of the data, and "
+            "then keeps only its share. If reading is what is slow, use more files, or .indexed().",
+        )
+    elif count >= lanes and point.is_users and all(s.pipe._itemwise or s.form in _PASSABLE for s in between):
+        yield Mistake(
+            "sharding-below-reader",
+            point.into,
+            f"{point.into} is below {reader}, so every lane reads all {count:,} files. Move it above the "
+            "reader, or leave it out, and the lanes will divide the files.",
+        )

@@ -28,6 +28,7 @@ from headrace._pipes.disk_cache import _nearest_holder
 from headrace._pipes.files import Files, _http_source
 from headrace._pipes.saving import path_for
 from headrace._pipes.wrapping import IterableWrapper
+from headrace._store.copies import Copies, shelf_in
 from headrace._store.layout import make_key
 from headrace._store.user_entry import Rules, UserEntry
 
@@ -193,9 +194,7 @@ def _names_in(patterns: list[str]) -> list[str]:
     return names
 
 
-def _has_copy(copies: Any, url: str) -> bool:
-    from headrace._store.copies import shelf_in
-
+def _has_copy(copies: Copies, url: str) -> bool:
     return os.path.isfile(shelf_in(copies.home).whole(make_key("copy", url)))
 
 

@@ -45,17 +45,19 @@ class Step:
 
     @cached_property
     def form(self) -> str:
-        """The functional name, or else that of the class."""
-        kind = type(self.pipe)
-        place = f"{kind.__module__.removeprefix('headrace._pipes.')}:{kind.__name__}"
-        registered = (*IterDataPipe.functions.items(), *MapDataPipe.functions.items())
-        return _built_in_forms().get(place) or next((n for n, f in registered if f is kind), kind.__name__)
+        """The functional name of a built-in pipe, or else that of its class. Empty for any other pipe."""
+        module, name = type(self.pipe).__module__, type(self.pipe).__name__
+        if not module.startswith("headrace."):
+            return ""
+        return _built_in_forms().get(f"{module.removeprefix('headrace._pipes.')}:{name}", name)
 
     @property
     def name(self) -> str:
         """Such as ``map(decode)``."""
-        arguments = ", ".join(_arguments(self.pipe, self.form))
-        return printable(f"{self.form}({arguments})" if arguments else self.form)
+        kind, arguments = type(self.pipe), ", ".join(_arguments(self.pipe, self.form))
+        registered = (*IterDataPipe.functions.items(), *MapDataPipe.functions.items())
+        name = self.form or next((name for name, each in registered if each is kind), kind.__name__)
+        return printable(f"{name}({arguments})" if arguments else name)
 
     @property
     def built_at(self) -> str | None:

@@ -24,7 +24,7 @@ from headrace._loader.points import is_users
 from headrace._loader.pool import Pool
 from headrace._loader.recipes import LaneRecipe, Recipe, _own_attributes
 from headrace._loader.slots import Slot
-from headrace._loader.workers import ThreadWorker
+from headrace._loader.workers import Lost, Stuck, ThreadWorker, Worker
 
 
 class Loop(NamedTuple):
@@ -123,18 +123,24 @@ def _in_workers(loop: Loop, pool: Pool) -> Trial:
     request = Call(pool._token + 1, "tallies")  # with a new token, so that no more chunks are made
     for worker in pool.workers.values():
         worker.send(request)
-    answers = []
-    for worker in pool.workers.values():
-        while (answer := worker.receive(pool.policy.timeout)).token != request.token:
-            pass
-        if answer.failure is not None:
-            raise answer.failure.error(worker.name)
-        answers.append(answer.payload)
+    answers = [_answer(worker, request, pool.policy.timeout) for worker in pool.workers.values()]
     tallies = [reduce(add, each) for each in zip(*answers, strict=True)]
     outside = tallies[OUTSIDE]
     tallies[OUTSIDE] = Tally(max(0, outside.seconds - outside.idle) + loop.receiving, 0, outside.overhead)
     in_threads = any(isinstance(worker, ThreadWorker) for worker in pool.workers.values())
     return Trial(loop, tallies, len(answers), in_threads)
+
+
+def _answer(worker: Worker, request: Call, timeout: float | None) -> Any:
+    try:
+        while (answer := worker.receive(timeout)).token != request.token:
+            pass
+    except (Lost, Stuck) as error:
+        fate = error if isinstance(error, Lost) else "timed out"
+        raise WorkerError(f"The loader's {worker.name} {fate}, so its times are unknown.") from None
+    if answer.failure is not None:
+        raise answer.failure.error(worker.name)
+    return answer.payload
 
 
 class _TimedRecipe(Recipe):
