@@ -131,9 +131,12 @@ def _sheet(facts: dict[str, Any], peek: Peek, division: Division) -> Sheet:
 
 
 def _caption(row: dict[str, Any], is_divided: bool) -> str:
-    length = row["length"] is not None and plural(row["length"], "item")
-    note = row["cache"]["state"] if row["cache"] else is_divided and row["in_every_lane"] and "every lane"
-    return ", ".join(filter(None, (length, note)))
+    parts = [] if row["length"] is None else [plural(row["length"], "item")]
+    if row["cache"]:
+        parts.append(row["cache"]["state"])
+    elif is_divided and row["in_every_lane"]:
+        parts.append("every lane")
+    return ", ".join(parts)
 
 
 def _sharding(division: Division, lanes: int) -> list[str]:

@@ -104,7 +104,7 @@ class Peek:
 
     def _look(self, step: Step) -> list[File] | None:
         pipe, form = step.pipe, step.form
-        if form == "IterableWrapper":
+        if form == "IterableWrapper" and any(map(_takes_names, step.below())):  # else it may be much data
             names = pipe.iterable
             is_list = isinstance(names, (list, tuple)) and all(
                 isinstance(n, (str, os.PathLike)) for n in names
@@ -181,6 +181,11 @@ class Peek:
         results = [UserEntry(path_for(file.name, holder.filepath_fn), unchecked).paths for file in names]
         self._count(step, results)
         return [_named(path) for paths in results for path in paths or ()] if all(results) else None
+
+
+def _takes_names(step: Step) -> bool:
+    forms = "cached_map", "list_files", "on_disk_cache", "shard_expand", "unpack", *OPENERS
+    return step.form in forms or isinstance(step.pipe, RECORD_READERS)
 
 
 def _names_in(patterns: list[str]) -> list[str]:

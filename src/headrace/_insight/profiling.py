@@ -145,7 +145,9 @@ def _summary(facts: dict[str, Any]) -> list[str]:
     if facts["trainer_seconds"] is not None:
         wait += f" ({waited / seconds:.0%}) and worked {_duration(facts['trainer_seconds'])}"
     if facts["items"]:
-        wait += f". The first item took {_duration(facts['first_item_seconds'])}"
+        wait += f". The first item took {_duration(first := facts['first_item_seconds'])}"
+        if facts["items"] > 1 and 0.1 * seconds < first < seconds:
+            wait += f"; then came {_amount((facts['items'] - 1) / (seconds - first))} a second"
     name = slowest["name"] + (f" (step {slowest['number']})" if slowest["number"] else "")
     lead = "The bottleneck is the trainer. The slowest step is" if facts["keeps_up"] else "The bottleneck is"
     return [

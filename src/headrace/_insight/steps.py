@@ -18,6 +18,7 @@ from headrace._pipes.files import Files
 from headrace._pipes.hub import Child
 from headrace._pipes.indexing import Indexed
 from headrace._pipes.random_split import Split
+from headrace._pipes.wrapping import IterableWrapper
 from headrace.datapipes import _forms
 
 # Made by a function, or by a class that returns several pipes.
@@ -137,13 +138,13 @@ def _arguments(pipe: Any, form: str) -> Iterator[str]:
         yield from (f"{weight:.3g}" for weight in pipe.weights)
     elif form == "pack_tokens":
         yield str(pipe.length)
-    elif not isinstance(pipe, (_ByIndex, Indexed)):  # their settings hold a length, which may take a pass
+    elif not isinstance(pipe, (_ByIndex, Indexed, IterableWrapper)):  # their settings may take a whole pass
         for name, value in pipe._settings().items():
             if callable(value) and value is not default_collate:
                 yield function_name(value)
             elif name in _SHOWN_BARE and value and not callable(value):
                 yield " ".join(map(str, value)) if isinstance(value, list) else str(value)
-    if not getattr(pipe, "_enabled", True):
+    if form == "shuffle" and not pipe._enabled:
         yield "off"
 
 
