@@ -15,7 +15,10 @@ def test_the_public_modules_and_top_level_names():
         "IterDataPipe",
         "Loader",
         "download",
+        "explain",
         "files",
+        "mix",
+        "profile",
     ]
 
 

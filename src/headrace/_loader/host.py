@@ -150,7 +150,7 @@ class Host:
         (lane, items), add = self._lanes[request.key], self._packer.add
         size, end, failure, deadline = 0, None, None, monotonic() + _CHUNK_SECONDS
         try:
-            for item in islice(items, self._most_items):
+            for item in islice(items, lane.longest_chunk(self._most_items)):
                 full = add(item)
                 size += 1
                 if full or monotonic() > deadline:

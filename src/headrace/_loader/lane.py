@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from itertools import islice
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 from weakref import ref
 
@@ -17,7 +17,6 @@ from headrace._loader.slots import ENDED, Slot
 
 _ANCHOR_SECONDS = 0.05
 _LONGEST_STRIDE = 4096
-_LONGER_THAN_A_CHUNK = 0.006
 
 
 class Feed:
@@ -92,10 +91,6 @@ class Lane(Feed):
     def _start(self) -> Iterator[Any]:
         if self._mixes:
             self._anchor = self._mixes.restore(self._cursor, self._anchor[0]), 0
-            # Only the slot that ends a worker's chunk tells of the weights, so the first must be one item.
-            deadline = monotonic() + _LONGER_THAN_A_CHUNK
-            while monotonic() < deadline:
-                sleep(_LONGER_THAN_A_CHUNK)
         items, self._started = self._cursor.start() if self._started is None else self._started, None
         _, step, skip, _, known = self._anchor[0]
         if known is not None:
@@ -104,6 +99,10 @@ class Lane(Feed):
             return islice(items, skip, None, step)
         replay(items, skip, "the pipeline")
         return items
+
+    def longest_chunk(self, most: int) -> int:
+        """Only the slot that ends a worker's chunk tells of a mix's weights, so the first is one item."""
+        return 1 if self._mixes and not self._given() else most
 
     def _mark(self) -> Mark:
         return self._mixes.beside(self._cursor.save())

@@ -27,6 +27,8 @@ from headrace._pipes.fsspec_files import FSSpecFileLister, FSSpecFileOpener, FSS
 from headrace._pipes.grouping import Grouper, ParagraphAggregator, Rows2Columnar
 from headrace._pipes.hashing import HashChecker
 from headrace._pipes.hugging_face import HuggingFaceHubReader
+from headrace._pipes.indexing import Indexed
+from headrace._pipes.interleaving import Interleaver
 from headrace._pipes.iopath_files import IoPathFileLister, IoPathFileOpener, IoPathSaver
 from headrace._pipes.joining import IterKeyZipper, MapKeyZipper
 from headrace._pipes.json_records import JsonLinesParser, JsonParser
@@ -36,6 +38,7 @@ from headrace._pipes.listing import FileLister
 from headrace._pipes.mapping import Filter, FlatMapper, Mapper
 from headrace._pipes.numbering import Enumerator, IndexAdder, Sampler
 from headrace._pipes.opening import FileOpener
+from headrace._pipes.parquet_rows import ParquetParser
 from headrace._pipes.prefetching import PinMemory, Prefetcher
 from headrace._pipes.random_order import InBatchShuffler, ShuffledFlatMapper
 from headrace._pipes.random_split import RandomSplitter
@@ -46,9 +49,11 @@ from headrace._pipes.saving import Saver
 from headrace._pipes.shard_names import ShardExpander
 from headrace._pipes.sharding import SHARDING_PRIORITIES, ShardingFilter
 from headrace._pipes.shuffling import Shuffler
+from headrace._pipes.skipping import ErrorSkipper
 from headrace._pipes.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
 from headrace._pipes.tables import DataFrameMaker, ParquetDataFrameLoader
 from headrace._pipes.tfrecords import TFRecordLoader
+from headrace._pipes.token_packing import TokenPacker
 from headrace._pipes.uneven import MultiplexerLongest, SampleMultiplexer, ZipperLongest
 from headrace._pipes.unpacking import Unpacker
 from headrace._pipes.webdataset import WebDataset
@@ -77,6 +82,7 @@ __all__ = [
     "Dropper",
     "EndOnDiskCacheHolder",
     "Enumerator",
+    "ErrorSkipper",
     "Extractor",
     "FSSpecFileLister",
     "FSSpecFileOpener",
@@ -97,6 +103,8 @@ __all__ = [
     "InBatchShuffler",
     "InMemoryCacheHolder",
     "IndexAdder",
+    "Indexed",
+    "Interleaver",
     "IoPathFileLister",
     "IoPathFileOpener",
     "IoPathSaver",
@@ -117,6 +125,7 @@ __all__ = [
     "OnlineReader",
     "ParagraphAggregator",
     "ParquetDataFrameLoader",
+    "ParquetParser",
     "PinMemory",
     "Prefetcher",
     "RandomSplitter",
@@ -141,6 +150,7 @@ __all__ = [
     "TarArchiveLoader",
     "TarArchiveReader",
     "ThreadPoolMapper",
+    "TokenPacker",
     "UnBatcher",
     "UnZipper",
     "Unpacker",
