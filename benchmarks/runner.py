@@ -90,6 +90,7 @@ def _environment(folder: str) -> dict[str, str]:
     return {
         **inherited,
         **QUIET,
+        "PYTHONDONTWRITEBYTECODE": "",  # the checkout has bytecode, as an installed peer does
         "PYTHONPATH": os.pathsep.join([str(REPOSITORY / "src"), str(REPOSITORY)]),
         "TMPDIR": folder,
         "HEADRACE_HOME": os.path.join(folder, "headrace-cache"),

@@ -36,11 +36,6 @@ def _batched(source, size):
         yield batch
 
 
-def _mapped(function, source):
-    for item in source:
-        yield function(item)
-
-
 def _shuffled(source, size):
     buffer = list(islice(source, size))
     words = chain.from_iterable(array("I", random.randbytes(4096)) for _ in repeat(None))
@@ -52,9 +47,8 @@ def _shuffled(source, size):
 
 
 def sketch_ints(count):
-    is_kept = items.is_kept
-    kept = (number for number in _mapped(items.increment, range(count)) if is_kept(number))
-    return _batched(_shuffled(_mapped(items.double, kept), items.BUFFER), items.BATCH)
+    numbers = map(items.double, filter(items.is_kept, map(items.increment, range(count))))
+    return _batched(_shuffled(numbers, items.BUFFER), items.BATCH)
 
 
 def _open(path):

@@ -98,11 +98,15 @@ class PicklePacker(Packer):
 
 def unpack(packed: Packed) -> Iterator[Any]:
     pickles, *large = packed.buffers
-    view, start, last = memoryview(pickles), 0, packed.ends[-1:]
+    view, start = memoryview(pickles), 0
     for end in packed.ends:
-        item = pickle.loads(view[start : abs(end)], buffers=large if end in last else ())
-        yield DataChunk(item) if end < 0 else item
+        item = pickle.loads(view[start:], buffers=large)  # it stops at the end of one pickle
+        if end < 0:
+            batch = list.__new__(DataChunk)  # its __init__ would double the cost
+            batch += item
+            item = batch
         start = abs(end)
+        yield item
 
 
 def _reducers() -> dict[Any, Any]:

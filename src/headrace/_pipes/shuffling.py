@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, islice
+from operator import length_hint
 from typing import Any, Self, TypeVar
 
 from headrace._core.cursor import EVERY_EPOCH, Cursor
@@ -120,14 +121,15 @@ def _mix(
         for number in count(first_round):
             if number > first_round:
                 begin_round(number)
-            slots, last = every_slot_twice.copy(), -1
-            # Fisher-Yates, one step an item.
-            for last, pick, item in zip(range(2 * size - 1, -1, -1), picks(2 * size, seed, number), items):  # noqa: B905
+            slots = every_slot_twice.copy()
+            # Fisher-Yates, one step an item. Last in the zip, so that it keeps one for each missing item.
+            from_the_end = reversed(slots)
+            for pick, item, last in zip(picks(2 * size, seed, number), items, from_the_end):  # noqa: B905
                 slot = slots[pick]
-                slots[pick] = slots[last]
+                slots[pick] = last
                 displaced = buffer[slot]
                 buffer[slot] = item
                 yield displaced
-            if last:
+            if length_hint(from_the_end):
                 break
     yield from drain_randomly(buffer, seed, "rest")
