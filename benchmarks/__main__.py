@@ -8,13 +8,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks.machine import hardware, versions
 from benchmarks.report import HEADER, Row, table
-from benchmarks.runner import Runner
-from benchmarks.server import serving
+from benchmarks.runner import runner_for
 from benchmarks.workload import CONTENDERS, contender
 from benchmarks.workloads import WORKLOADS
 
@@ -61,9 +59,7 @@ def main() -> int:
     leave_the_network()
     interpreters = {"own": sys.executable, "torchdata": arguments.torchdata, "peers": arguments.peers}
     rows = []
-    with tempfile.TemporaryDirectory(prefix="headrace-benchmarks-") as root, serving(Path(root)) as server:
-        Path(root, "full").symlink_to(arguments.fixtures.resolve(), target_is_directory=True)
-        runner = Runner(interpreters, Path(root), server)
+    with runner_for(arguments.fixtures, interpreters) as runner:
         for workload in map(WORKLOADS.get, arguments.only):
             ways = [way for way in workload.ways if contender(way) in arguments.contenders]
             rows.append(Row(workload, runner.run(workload, ways, arguments.repeats)))

@@ -1,4 +1,4 @@
-"""A workload's input, at full size or as a miniature to warm up on."""
+"""A workload's input, at full size, enlarged, or as a miniature to warm up on."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import zipfile
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.enlarging import write_enlarged
 
 MINIATURE_RECORDS = 20
 
@@ -26,9 +28,11 @@ class Inputs(NamedTuple):
     """Holds ``full``, the fixtures, and ``tiny``, their miniatures."""
     server: str
     tiny: bool
+    scale: int = 0
+    """If not 0, how many times the full size. Files are then made anew, alike at every scale."""
 
     def count(self, full: int) -> int:
-        return min(full, 100) if self.tiny else full
+        return min(full, 100) if self.tiny else full * (self.scale or 1)
 
     def file(self, name: str) -> str:
         """Return the path of a fixture, which is now in the page cache."""
@@ -37,6 +41,11 @@ class Inputs(NamedTuple):
             path, full = self.root / "tiny" / name, path
             path.parent.mkdir(parents=True, exist_ok=True)
             _write_miniature(full, path)
+        elif self.scale:
+            path, full = self.root / "enlarged" / str(self.scale) / name, path
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_enlarged(full, path, self.scale)
         with path.open("rb") as file:
             while file.read(1 << 16):
                 pass

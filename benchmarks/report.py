@@ -35,18 +35,24 @@ class Row:
     def cells(self) -> list[str]:
         workload = self.workload
         fastest = self.fastest(self.rivals)
-        limit = f", under +{workload.max_growth_mib} MiB" if workload.max_growth_mib else ""
         return [
             workload.name,
             self.seconds([self.subject]),
             self.seconds(workload.ways_of("torchdata")),
             self.seconds(self.rivals) + (f" ({fastest.replace('_', ' ')})" if fastest else ""),
             figure(self.ratio()),
-            f"{workload.target:g}{limit}",
+            self.target(),
             self.seconds(workload.ways_of("sketch")),
             figure(self.over_sketch()),
             self.verdict(),
         ]
+
+    def target(self) -> str:
+        limit = self.workload.max_growth_mib
+        return f"{self.workload.target:g}" + (f", under +{limit} MiB" if limit else "")
+
+    def is_whole(self) -> bool:
+        return all(way in self.best for way in [self.subject, *self.rivals])
 
     def verdict(self) -> str:
         if not self._same_work():
@@ -58,7 +64,7 @@ class Row:
         growth = self._growth(self.subject)
         if ratio < self.workload.target or (growth is not None and growth >= self.workload.max_growth_mib):
             return "missed"
-        return "met" if all(way in self.best for way in self.rivals) else "met (peers left out)"
+        return "met" if self.is_whole() else "met (peers left out)"
 
     def ratio(self) -> float | None:
         fastest = self.fastest(self.rivals)

@@ -7,11 +7,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.report import Trials
+from benchmarks.server import serving
 from benchmarks.workload import CONTENDERS, Way, Workload, contender
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -30,6 +32,7 @@ class Runner(NamedTuple):
     interpreters: dict[str, str]
     root: Path
     server: str
+    scale: int = 0
 
     def run(self, workload: Workload, ways: Sequence[Way], repeats: int) -> Trials:
         trials: Trials = {way.__name__: [] for way in ways}
@@ -54,7 +57,15 @@ class Runner(NamedTuple):
         with tempfile.TemporaryDirectory(dir=self.root) as folder:
             output = Path(folder, "result.json")
             command = [self.interpreters[CONTENDERS[contender(way)]], "-m", "benchmarks.trial"]
-            command += [workload.name, way.__name__, self.root, self.server, output, *preload]
+            command += [
+                workload.name,
+                way.__name__,
+                self.root,
+                self.server,
+                str(self.scale),
+                output,
+                *preload,
+            ]
             try:
                 done = subprocess.run(
                     command,
@@ -69,6 +80,14 @@ class Runner(NamedTuple):
             if done.returncode:
                 return {"error": f"exit status {done.returncode}\n{done.stderr}".strip()}
             return json.loads(output.read_text())
+
+
+@contextmanager
+def runner_for(fixtures: Path, interpreters: dict[str, str]) -> Iterator[Runner]:
+    """Give a runner a temporary folder, and a server for it."""
+    with tempfile.TemporaryDirectory(prefix="headrace-benchmarks-") as root, serving(Path(root)) as server:
+        Path(root, "full").symlink_to(fixtures.resolve(), target_is_directory=True)
+        yield Runner(interpreters, Path(root), server)
 
 
 def is_outclassed(way: str, workload: Workload, trials: Trials) -> bool:

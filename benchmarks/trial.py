@@ -5,18 +5,19 @@ from __future__ import annotations
 import gc
 import json
 import os
-import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from benchmarks.inputs import Inputs
+from benchmarks.memory import watch_growth
 from benchmarks.workload import Way, Workload
 from benchmarks.workloads import WORKLOADS
 
@@ -24,6 +25,12 @@ from benchmarks.workloads import WORKLOADS
 def _prepared(workload: Workload, way: Way, inputs: Inputs) -> Callable[[], Any]:
     argument = workload.input(inputs)
     return way(argument) if workload.prepares else partial(way, argument)
+
+
+def _count_notes(workload: Workload, items: Iterable[Any]) -> int:
+    """Do the consumer's work, but keep no notes, which would grow with the input."""
+    items = iter(items)
+    return sum(iter(lambda: len(workload.consume(islice(items, 256))), 0))
 
 
 def time_work(workload: Workload, way: Way, inputs: Inputs, preload: list[str]) -> dict[str, Any]:
@@ -34,16 +41,16 @@ def time_work(workload: Workload, way: Way, inputs: Inputs, preload: list[str]) 
     work = _prepared(workload, way, inputs)
     gc.collect()
     gc.freeze()  # or collections would charge a contender for all the objects that its imports made
-    modules, resident = set(sys.modules), _memory_mib("VmRSS")
+    growth, modules = watch_growth(workload.workers if inputs.scale else 0), set(sys.modules)
     cpu_before, start = _cpu_seconds(), perf_counter()
-    notes = workload.consume(work())
+    notes = _count_notes(workload, work()) if inputs.scale else workload.consume(work())
     seconds = perf_counter() - start
     return {
         "seconds": seconds,
         "cpu_seconds": _cpu_seconds() - cpu_before,
-        "growth_mib": None if resident is None else _memory_mib("VmHWM") - resident,
+        "growth_mib": growth(),
         "late_imports": [name for name in list(sys.modules) if name not in modules],
-        "checksum": workload.checksum(notes),
+        "checksum": str(notes) if inputs.scale else workload.checksum(notes),
     }
 
 
@@ -61,15 +68,10 @@ def _cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
-def _memory_mib(field: str) -> float | None:
-    status = Path("/proc/self/status")
-    return int(re.search(rf"{field}:\s*(\d+)", status.read_text())[1]) / 1024 if status.exists() else None
-
-
-def main(row: str, way_name: str, root: str, server: str, output: str, *preload: str) -> None:
+def main(row: str, way_name: str, root: str, server: str, scale: str, output: str, *preload: str) -> None:
     workload = WORKLOADS[row]
     way = next(way for way in workload.ways if way.__name__ == way_name)
-    inputs = Inputs(Path(root), server, tiny=False)
+    inputs = Inputs(Path(root), server, tiny=False, scale=int(scale))
     if workload.is_import:
         result = time_import(way(workload.input(inputs)))
     else:

@@ -53,6 +53,8 @@ class Workload(NamedTuple):
     checksum: Callable[[list[Any]], str] = in_order
     """Sums up the notes once the clock has stopped."""
     max_growth_mib: int | None = None
+    workers: int = 0
+    """How many processes headrace starts."""
     prepares: bool = False
     """Each way prepares off the clock, and returns the function that gives the items."""
     is_import: bool = False

@@ -1,13 +1,17 @@
 """The benchmark's verdicts, and its plumbing on a tiny input. No test depends on a timing."""
 
+import gzip
 import hashlib
 import json
 import subprocess
 import sys
+import tarfile
+import zipfile
 import zlib
 from importlib import import_module
 from pathlib import Path
 from urllib.request import urlopen
+from xml.etree import ElementTree
 
 import pytest
 
@@ -106,3 +110,113 @@ def test_a_contender_that_cannot_start_fails_the_run_and_the_others_are_kept(tmp
     assert "| failed: torchdata_csv |" in done.stdout
     trials = json.loads((tmp_path / "trials.json").read_text())["trials"]["data.csv"]
     assert [each["checksum"] for each in trials["stdlib_csv"]] == [f"2:{zlib.crc32(b'[3, 5]'):08x}"] * 2
+
+
+@pytest.fixture
+def fixtures(module, tmp_path):
+    """Small files in the shape of the real ones."""
+    pytest.importorskip("isal")
+    write, folder = module("make_fixtures"), tmp_path / "fixtures"
+    texts = [f"{number} " * (number + 20) for number in range(300)]
+    members = [(f"docs/{number}.txt", text.encode()) for number, text in enumerate(texts)]
+    write.write_tar(folder / "small.tar", members)
+    write.write_zip(folder / "small.zip", members)
+    write.write_lines(folder / "lines.txt", texts)
+    write.write_jsonl(folder / "data.jsonl", texts)
+    write.write_csv(folder / "data.csv", texts)
+    for name in "small.tar", "lines.txt", "data.jsonl":
+        write.write_gzip(folder / name)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "name", ["small.tar", "small.tar.gz", "small.zip", "lines.txt.gz", "data.jsonl.gz", "data.csv"]
+)
+def test_a_sketch_makes_the_same_items_as_headrace(module, fixtures, name):
+    ways, path = module("workloads").WORKLOADS[name].ways, str(fixtures / name)
+    expected, sketched = list(ways[0](path)), list(ways[-1](path))
+    if name.startswith("small"):
+        expected = [(Path(member).relative_to(path).as_posix(), data) for member, data in expected]
+    assert len(sketched) == 300 and sketched == expected
+
+
+def members_of(path):
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            return [(name, archive.read(name)) for name in archive.namelist()]
+    with tarfile.open(path) as archive:
+        return [(member.name, archive.extractfile(member).read()) for member in archive]
+
+
+@pytest.mark.parametrize("name", ["small.tar", "small.tar.gz", "small.zip", "lines.txt.gz"])
+def test_an_enlarged_file_holds_its_records_over_again(module, fixtures, tmp_path, name):
+    source, target = fixtures / name, tmp_path / name
+    module("enlarging").write_enlarged(source, target, 3)
+    if name.startswith("small"):
+        originals = members_of(source)
+        assert members_of(target) == [(f"{n}/{member}", data) for n in range(3) for member, data in originals]
+    else:
+        assert gzip.decompress(target.read_bytes()) == 3 * gzip.decompress(source.read_bytes())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_scaling_runs_a_row_at_both_sizes(fixtures, tmp_path):
+    options = ["--only", "data.csv", "--json", tmp_path / "scaling.json"]
+    command = [sys.executable, "-m", "benchmarks.scaling", fixtures, *options]
+    subprocess.run(command, cwd=REPOSITORY, capture_output=True, check=True)
+    sizes = json.loads((tmp_path / "scaling.json").read_text())["trials"]["data.csv"]
+    assert [trials[0]["checksum"] for trials in sizes] == ["300", "3000"]
+
+
+@pytest.mark.parametrize(
+    ("large", "verdict"),
+    [
+        ([trial(20, growth_mib=12), trial(11, growth_mib=12)], "linear, flat"),
+        ([trial(20, growth_mib=12)], "slower than linear, flat"),
+        ([trial(10, growth_mib=40)], "linear, memory grows"),
+        ([{"error": "exit status -9"}], "failed"),
+    ],
+)
+def test_scaling_judges_time_and_memory_apart(module, large, verdict):
+    assert module("scaling").cells("row", [[trial(1, growth_mib=10)], large])[-1] == verdict
+
+
+@pytest.fixture
+def publish(module, tmp_path):
+    """Publish these rows on a copy of the real page, and return its text."""
+    page = tmp_path / "speed.md"
+    page.write_text((REPOSITORY / "docs/speed.md").read_text(encoding="utf-8") + "Prose.\n", encoding="utf-8")
+
+    def publish(rows):
+        run = {
+            "machine": module("machine").hardware(),
+            "versions": {"peers": {"pooch": "9.9"}},
+            "trials": rows,
+        }
+        module("publish").publish(run, {"trials": {"untitled": [[trial(1)], [trial(10)]]}}, page)
+        return page.read_text(encoding="utf-8")
+
+    return publish
+
+
+def test_publishing_replaces_only_the_figures_and_draws_a_loss_as_long_as_a_win(
+    publish, download_row, tmp_path
+):
+    rows = {
+        "download": download_row().trials,
+        "import": {"headrace_import": [trial(2)], "pooch_import": [trial(1)]},
+    }
+    text = publish(rows)
+    assert "| Importing the package | 2.000 | - | 1.000, Pooch | 0.50 | **3** | - | - |" in text
+    assert "| untitled | 1.000 | 10.00 | 10.0 |" in text and "pooch 9.9" in text
+    assert text.endswith("Prose.\n") and publish(rows) == text
+    *_, won, lost = ElementTree.parse(tmp_path / "speed.svg").iterfind("{*}rect")
+    assert (won.get("class"), lost.get("class")) == ("ahead", "behind")
+    assert float(won.get("width")) == pytest.approx(float(lost.get("width")), abs=0.2)
+
+
+@pytest.mark.parametrize("changes", [{"pooch_retrieve": None}, {"stdlib_urllib": [trial(4, "other")]}])
+def test_a_row_that_failed_or_left_a_peer_out_is_not_published(publish, download_row, tmp_path, changes):
+    with pytest.raises(ValueError, match="download"):
+        publish({"download": download_row(**changes).trials})
+    assert not (tmp_path / "speed.svg").exists()

@@ -14,6 +14,7 @@ import os
 import random
 import struct
 from array import array
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, cycle, islice, repeat
 from operator import mod
@@ -51,15 +52,16 @@ def sketch_ints(count):
     return _batched(_shuffled(numbers, items.BUFFER), items.BATCH)
 
 
-def _open(path):
-    from isal import isal_zlib
+@contextmanager
+def _open(path, buffer=BLOCK):
+    from isal.isal_zlib import _GzipReader  # igzip.open adds a layer of Python to each read
 
-    file = io.FileIO(path)
-    return io.BufferedReader(isal_zlib._GzipReader(file, BLOCK) if path.endswith(".gz") else file, BLOCK)
+    with io.FileIO(path) as file:
+        yield io.BufferedReader(_GzipReader(file, BLOCK) if path.endswith(".gz") else file, buffer)
 
 
 def sketch_tar(path, buffer=BLOCK):
-    with _open(path) if path.endswith(".gz") else open(path, "rb", buffer) as file:
+    with _open(path, buffer) as file:
         read, unpack = file.read, TAR_HEADER.unpack
         while (header := read(512))[0]:
             name, size = unpack(header)

@@ -1,0 +1,42 @@
+"""The rise in peak resident memory, where Linux's ``/proc`` tells it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_STATUS = Path("/proc/self/status")
+
+
+def watch_growth(workers: int = 0) -> Callable[[], float | None]:
+    """Return what tells the growth in MiB from now on: this process's, and that of its ended ``workers``.
+
+    Each worker counts as much as the largest, less a fork that does nothing. Shared pages count in each.
+    """
+    if not _STATUS.exists():
+        return lambda: None
+    import resource
+
+    idle = _idle_fork_kib() if workers else 0
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    resident = _kib("VmRSS")
+
+    def growth() -> float:
+        largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        return (_kib("VmHWM") - resident + workers * (largest - idle)) / 1024
+
+    return growth
+
+
+def _kib(field: str) -> int:
+    return int(re.search(rf"{field}:\s*(\d+)", _STATUS.read_text())[1])
+
+
+def _idle_fork_kib() -> int:
+    if not (child := os.fork()):
+        os._exit(0)
+    return os.wait4(child, 0)[2].ru_maxrss
