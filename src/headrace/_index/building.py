@@ -88,12 +88,18 @@ class Builder:
         return None
 
     def _build(self, origin: Origin, folder: Folder, name: str, reached: Callable[[int], None]) -> Facts:
-        origin.check()
+        for watch in origin.watches:
+            watch.wait_out_the_tick()
         folder.drop_outdated()
         try:
             with SealedFile(folder.path_of(name)) as index:
                 draft = Draft(origin, folder, index, self._limits, reached)
-                facts = {**self._kind.build(draft), "stamp": origin.root.stamp(), "copy": None}
+                facts = {
+                    **self._kind.build(draft),
+                    "stamp": origin.root.stamp(),
+                    "length": origin.size,
+                    "copy": None,
+                }
                 if draft.copy is not None:
                     file, about = draft.copy
                     facts["copy"] = {"name": file, "size": about["size"], "crc": about["crc"]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from typing import Any
 
 from headrace._core.errors import ArgumentTypeError, ReadError, redact
@@ -49,6 +50,12 @@ class Watch:
         if status.st_mtime_ns != self.mtime or status.st_size != self.size:
             raise changed(self.name)
 
+    def wait_out_the_tick(self) -> None:
+        """Wait until any write would show. One in the same tick of the file system's clock keeps the mtime."""
+        tick = 0.012 if self.mtime % 10**9 else 2.0
+        if 0 < (left := self.mtime / 1e9 + tick - time.time()) <= tick + 0.012:
+            time.sleep(left)
+
 
 class Origin:
     """One ``(label, stream)`` that a reader would be given.
@@ -67,7 +74,6 @@ class Origin:
         self.label, self.name = label, str(label)
         self.text: tuple[str, str] | None = None
         if isinstance(data, TextStream) and not data.begun:
-            self._opened_as_text = data  # dropping it would close the stream
             self.text, data = (data.encoding, data.errors or "strict"), data.stream
         if isinstance(data, OpenedArchive):
             data = Stream(data.source)

@@ -34,7 +34,7 @@ class Part:
             watches = [*origin.watches, Watch(f"The cached copy of {origin.name}", path)]
             self.data = Watched(origin.name, FileSource(path), copy["size"], watches)
         else:
-            self.data = Watched(origin.name, origin.root, origin.size, origin.watches)
+            self.data = Watched(origin.name, origin.root, facts["length"], origin.watches)
 
     def locate(self, row: int) -> Location:
         raise NotImplementedError

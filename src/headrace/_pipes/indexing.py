@@ -110,7 +110,18 @@ class Indexed(MapDataPipe[T]):
             yield item
 
     def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T]:
-        return (self._catalogue or self._open()).reader(list(indices), self.__getitem__)
+        if type(self).__getitem__ is not Indexed.__getitem__:
+            return self.__getitem__
+        try:
+            numbers = list(map(operator.index, indices))  # NumPy's would overflow
+        except TypeError:
+            return self.__getitem__
+        return (self._catalogue or self._open()).reader(numbers, self.__getitem__)
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[T]:
+        """What torch's ``DataLoader`` calls for a batch."""
+        read = self._reader(indices)
+        return [read(index) for index in indices]
 
     def _place(self, index: Any) -> str:
         try:
