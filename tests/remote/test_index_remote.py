@@ -88,3 +88,16 @@ def test_an_index_outlives_a_signature_and_keeps_no_secret(server):
 def test_a_download_can_be_indexed(server):
     pipe = hr.download(server.add("a.jsonl.gz", gzip.compress(TEXT)).url).decompress().parse_jsonl()
     assert pipe.indexed()[-1] == [399, "é"]
+
+
+def test_kept_copies_are_indexed_and_then_read_with_no_network(server, monkeypatch):
+    url = server.add("a.tar", TAR).url
+
+    def shuffled():
+        pipe = hr.files(url, cache=True).load_from_tar().read_from_stream().indexed().shuffle()
+        return sorted(data for _, data in pipe)
+
+    assert shuffled() == sorted(data for _, data in MEMBERS)
+    server.requests.clear()
+    monkeypatch.setenv("HEADRACE_OFFLINE", "1")
+    assert (shuffled(), server.requests) == (sorted(data for _, data in MEMBERS), [])

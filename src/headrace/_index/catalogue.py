@@ -81,7 +81,9 @@ class Catalogue:
             if 0 <= index < length:
                 part, first = pieces[bisect_right(starts, index)]
                 offset, size, detail = part.locate(index - first)
-                ready[index] = part, detail, part.data.file.read_range(offset, size)
+                if len(data := part.data.file.read_at(offset, size)) < size:
+                    data = part.data.file.read_range(offset, size)
+                ready[index] = part, detail, data
                 touched.add(part)
                 if (room := room - size) < 0:
                     break

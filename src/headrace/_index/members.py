@@ -12,8 +12,8 @@ In a sample, the first number of each member after the first counts from that of
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, islice
 from struct import pack
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -34,7 +34,7 @@ from headrace._io.members import Member
 from headrace._io.selection import Selection
 from headrace._io.source import BLOCK, Source
 from headrace._io.stream import source_of
-from headrace._io.tar import tar_blocks
+from headrace._io.tar import _Archive, _Batch, _walk
 from headrace._io.zip import entry_of, zip_blocks
 from headrace._store.atomic import writing
 
@@ -61,15 +61,39 @@ class Members(Format):
         kind = self.kind or archive_kind(source)
         if kind == "rar":
             raise NotIndexableError(f"Cannot index {name}: a rar has no random access. Use .unpack().")
-        selection = self.selection(name)
-        skip = len(selection.prefix)
-        blocks = (_in_tar if kind == "tar" else _in_zip)(source, selection, self.whole, self.limits)
+        members = (self._in_tar if kind == "tar" else self._in_zip)(source, name)
         if self.grouping is None:
-            items = (_members(paths, wheres, skip) for paths, wheres in blocks)
-        else:
-            samples = self.grouping(chain.from_iterable(zip(*block, strict=True) for block in blocks))
-            items = iter(lambda: [_sample(each, skip) for each in islice(samples, _AT_ONCE)], [])  # type: ignore[assignment]
-        return {"kind": kind, **_write(draft, items)}
+            return {"kind": kind, **_write(draft, members)}
+        prefix = self.selection(name).prefix
+        samples = self.grouping((prefix + each[0].decode("utf-8", "surrogatepass"), each) for each in members)
+        return {"kind": kind, **_write(draft, (_sample(each, len(prefix)) for each in samples))}
+
+    def _in_tar(self, source: Source, name: str) -> Iterator[tuple[Any, ...]]:
+        selection, bare = self.selection(name), self.selection(name)
+        archive, bare.prefix = _Archive(source, selection, self.limits), ""
+        for found in _walk(source, 0, self.limits):
+            if isinstance(found, _Batch):
+                base = found.base
+                yield from [
+                    (path.encode("utf-8", "surrogatepass"), base + start, stop - start)
+                    for path, (start, stop) in zip(bare.paths(found.names), found.spans, strict=True)
+                    if path and (stop > start or not self.whole)
+                ]
+                continue
+            for path, stream in archive.of_entry(found):
+                if (member := source_of(stream)).size() or not self.whole:
+                    where = (member.start, member.length) if type(member) is Member else (found.offset, None)
+                    yield _encoded(path[len(selection.prefix) :]), *where
+        selection.warn_of_lost_links()
+
+    def _in_zip(self, source: Source, name: str) -> Iterator[tuple[Any, ...]]:
+        skip = len((selection := self.selection(name)).prefix)
+        for _, records in zip_blocks(source, selection, None, self.limits):
+            for path, stream in records:
+                _, raw_name, offset, method, flags, crc, stored, size, _ = entry_of(source_of(stream))
+                if size or not self.whole:
+                    member = _encoded(path[skip:]), offset, stored, size, crc, method << 2 | flags & 3
+                    yield member if raw_name == member[0] else (*member, raw_name)
 
     def open(self, origin: Origin, folder: Folder, name: str, facts: Facts) -> Part:
         return (MemberPart if self.grouping is None else SamplePart)(self, origin, folder, name, facts)
@@ -78,55 +102,24 @@ class Members(Format):
         return super().joined(parts) if self.grouping is None else sewn(parts, self.grouping)
 
 
-def _in_tar(source: Source, selection: Selection, whole: bool, limits: Limits) -> Iterator[Any]:
-    for position, records in tar_blocks(source, selection, None, limits):
-        found = [(path, source_of(stream)) for path, stream in records]
-        if whole:
-            found = [pair for pair in found if pair[1].size()]
-        wheres = [
-            (each.start, each.length) if type(each) is Member else (position, None) for _, each in found
-        ]
-        yield [path for path, _ in found], wheres
-
-
-def _in_zip(source: Source, selection: Selection, whole: bool, limits: Limits) -> Iterator[Any]:
-    skip = len(selection.prefix)
-    for _, records in zip_blocks(source, selection, None, limits):
-        paths, wheres = [], []
-        for path, stream in records:
-            _, raw_name, offset, method, flags, crc, stored, size, _ = entry_of(source_of(stream))
-            if size or not whole:
-                where = offset, stored, size, crc, method << 2 | flags & 3
-                paths.append(path)
-                wheres.append(where if raw_name == _encoded(path[skip:]) else (*where, raw_name))
-        yield paths, wheres
-
-
 def _encoded(name: str) -> bytes:
     return name.encode("utf-8", "surrogatepass")
 
 
-def _members(paths: list[str], wheres: list[Any], skip: int) -> list[Any]:
-    return [
-        (path[skip:].encode("utf-8", "surrogatepass"), *where)
-        for path, where in zip(paths, wheres, strict=True)
-    ]
-
-
 def _sample(sample: dict[str, Any], skip: int) -> list[Any]:
-    record, last = [_encoded(sample.pop("__key__")[skip:])], 0
-    for suffix, (first, *rest) in sample.items():
-        record.append((_encoded(suffix), first - last, *rest))  # type: ignore[arg-type]
+    key, last = _encoded(sample.pop("__key__")[skip:]), 0
+    record: list[Any] = [key]
+    for name, first, *rest in sample.values():
+        record.append((name[len(key) :], first - last, *rest))
         last = first
     return record
 
 
-def _write(draft: Draft, blocks: Iterable[list[Any]]) -> Facts:
+def _write(draft: Draft, items: Iterator[Any]) -> Facts:
     index, encode, count = draft.index, msgpack.Encoder().encode, 0
     with SpooledTemporaryFile(4 * BLOCK, dir=draft.folder.path) as bounds:
         bounds.write(bytes(4))
-        for items in blocks:
-            arrays = list(map(encode, items))
+        while arrays := list(map(encode, islice(items, _AT_ONCE))):
             _, *ends = accumulate(map(len, arrays), initial=index.size)
             index.write(b"".join(arrays))
             if index.size >> 32:

@@ -14,6 +14,7 @@ from headrace._io.opened import OpenedArchive
 from headrace._io.source import Source
 from headrace._io.stream import Stream, rest_of
 from headrace._io.text_stream import TextStream
+from headrace._store.copy_source import CopySource
 from headrace._store.layout import identity_of, make_key
 
 # The parts of a query that sign a URL, and so differ from run to run.
@@ -82,7 +83,7 @@ class Origin:
         self.source = self.root = rest_of(data)
         while isinstance(self.root, DecodedSource):
             self.root = self.root.parent
-        if data.tell() or not (isinstance(self.root, FileSource) or self.root.remote):
+        if data.tell() or not (isinstance(self.root, (FileSource, CopySource)) or self.root.remote):
             raise self._refusal()
 
     def _refusal(self) -> NotIndexableError:

@@ -81,7 +81,9 @@ class _Noting(Text):
             self.cr_ends = block.cr_ends
             lines = block.lines
             if not (keep_ends and block.data is block.raw):
-                lines = split_lines(block.raw, block.cr_ends, keep_ends=True)
+                lines = split_lines(block.raw, False, keep_ends=True)  # faster, and right with no lone CR
+                if len(lines) != len(block.lines):
+                    lines = split_lines(block.raw, block.cr_ends, keep_ends=True)
                 if len(lines) != len(block.lines):
                     raise _ambiguous(self.name, block)
             if len(self.starts) == 1:
