@@ -118,9 +118,9 @@ def test_what_is_damaged_is_made_again(kind, damage, home):
     len(lines("a.txt.gz"))
     [path] = [path for path in stored(home) if path.name.startswith(kind)]
     path.write_bytes(damage(path.read_bytes()))
-    assert [entry.is_sound() for entry in entries(str(home))] == [False]
+    assert [path.name in entry.verify() for entry in entries(str(home))] == [True]
     assert list(lines("a.txt.gz")) == NUMBERS
-    assert [entry.is_sound() for entry in entries(str(home))] == [True]
+    assert [entry.verify() for entry in entries(str(home))] == [None]
 
 
 def zip_of(content):
@@ -180,7 +180,7 @@ def test_processes_that_start_together_build_each_index_once():
 @pytest.mark.parametrize("kind", ["copy-", "index-"])
 def test_a_killed_build_leaves_nothing_that_is_trusted_or_kept(kind, home):
     assert run("die_while_writing", "a.txt.gz", kind) is None
-    assert any(path.name.startswith(".headrace-tmp") for path in stored(home))
+    assert any(entry.is_leftover for entry in entries(str(home)))
     assert list(lines("a.txt.gz")) == NUMBERS
     assert sorted(path.name[:4] for path in stored(home)) == ["copy", "inde"]
 
@@ -266,24 +266,24 @@ def test_an_item_takes_at_most_32_bytes_and_its_name():
         (hr.files("a.csv").parse_csv(), 0),
     ):
         [entry] = (indexed := pipe.indexed())._entries()
-        assert entry.size - named <= 32 * len(indexed)
+        assert entry.bytes - named <= 32 * len(indexed)
 
 
-def test_entries_are_listed_by_last_use_and_can_be_removed(home):
+def test_entries_are_listed_with_their_last_use_and_can_be_removed(home):
     assert entries(str(home)) == []
     for name in "a.txt", "a.txt.gz":
         [entry] = lines(name)._entries()
-        os.utime(entry.folder, (1, 1))
+        os.utime(entry.path, (1, 1))
     len(lines("a.txt"))
-    old, new = entries(str(home))
-    assert (old.source, old.last_use, new.source) == (
+    old, new = sorted(entries(str(home)), key=lambda entry: entry.used)
+    assert (old.name, old.used, new.name) == (
         os.path.abspath("a.txt.gz"),
         1,
         os.path.abspath("a.txt"),
     )
-    assert old.size > old.copy_size > len(TEXT) > new.copy_size == 0
-    old.remove()
-    assert entries(str(home)) == [new]
+    assert old.bytes + new.bytes == sum(path.stat().st_size for path in stored(home))
+    assert old.remove()
+    assert [entry.name for entry in entries(str(home))] == [new.name]
     assert list(lines("a.txt.gz")) == NUMBERS
 
 
@@ -318,7 +318,7 @@ def test_a_stored_index_is_read_as_it_is(name, home):
     reader = GOLDEN_READERS[name](hr.files(name))
     [entry] = reader.indexed()._entries()
     entry.remove()
-    shutil.copytree(GOLDEN / f"{name}.cached", entry.folder, copy_function=shutil.copyfile)
+    shutil.copytree(GOLDEN / f"{name}.cached", entry.path, copy_function=shutil.copyfile)
     before = stored(home)
     assert read(list(indexed := reader.indexed())) == read(list(reader))
     assert stored(home) == before

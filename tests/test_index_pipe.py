@@ -218,6 +218,7 @@ def test_a_checkpoint_survives_a_move_but_not_a_change():
         resumed()
 
 
-def test_workers_give_each_item_once():
-    with hr.Loader(lines().shuffle(), workers=2, seed=0) as loader:
+@pytest.mark.parametrize("method", ["fork", "spawn", "thread"])
+def test_workers_give_each_item_once(method):
+    with hr.Loader(lines().shuffle(), workers=2, seed=0, start_method=method) as loader:
         assert sorted(loader) == LINES

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 from support.indexes import assert_same_items, read, tar_of
-from support.server import Cut, Status
+from support.server import Cut, Hold, Status
 
 import headrace as hr
 
@@ -58,13 +58,23 @@ def test_shuffled_items_come_through_cuts_and_throttling(server):
 @pytest.mark.parametrize("content", [TAR, zipped()], ids=["tar", "zip"])
 def test_only_the_wanted_bytes_are_fetched_and_neighbours_share_a_request(server, content):
     pipe = members(server.add("a", content).url)
-    assert pipe._entries()[0].copy_size == 0
+    assert pipe._entries()[0].bytes < 20_000
     server.requests.clear()
     assert pipe[300][1] == MEMBERS[300][1]
     assert [request.headers["Range"] is not None for request in server.requests] == [True]
     assert server.bytes_sent < 2500
     assert sorted(data for _, data in pipe.shuffle(block_size=50)) == sorted(data for _, data in MEMBERS)
     assert len(server.requests) < 10
+
+
+def test_a_group_is_fetched_before_its_first_item_is_asked_for(server):
+    file = server.add("a.tar", TAR)
+    len(pipe := members(file.url))
+    file.faults.append(hold := Hold(100_000))
+    reader = pipe._reader(range(100))
+    assert hold.reached.wait(30)
+    hold.release()
+    assert reader(0)[1] == MEMBERS[0][1]
 
 
 def test_a_changed_file_is_an_error_while_in_use_and_is_then_indexed_anew(server):
@@ -80,7 +90,7 @@ def test_a_changed_file_is_an_error_while_in_use_and_is_then_indexed_anew(server
 def test_an_index_outlives_a_signature_and_keeps_no_secret(server):
     url = server.add("a.tar", TAR).url
     [entry] = members(f"{url}?part=1&X-Amz-Signature=secret")._entries()
-    assert "secret" not in entry.source
+    assert "secret" not in entry.name
     assert members(f"{url}?part=1&X-Amz-Signature=another")._warmth() == (1, 1)
     assert members(f"{url}?part=2&X-Amz-Signature=secret")._warmth() == (0, 1)
 

@@ -11,59 +11,40 @@ All are ``sealed`` files, whose facts name the file and its version.
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
 
 from headrace._index.origins import Origin
 from headrace._index.sealed import Facts, is_sound, read_facts
+from headrace._store.inventory import Entry, leftovers_in, remove_unless_locked
 from headrace._store.leftovers import remove
-from headrace._store.locks import Lock
+from headrace._store.shelf import keys_in
 
 
-class IndexEntry(NamedTuple):
-    """What the cache holds for one indexed file.
-
-    Attributes:
-        source: The file's path or URL, with no secrets; "" if nothing in the folder can be read.
-        size: Bytes in all, of which ``copy_size`` are copies.
-        last_use: Seconds since the epoch.
-    """
-
-    folder: str
-    source: str
-    size: int
-    copy_size: int
-    last_use: float
-
-    def is_sound(self) -> bool:
-        """Read all of it, and say whether it is as it was written. What is not is rebuilt on its next use."""
-        paths = _files(self.folder)
-        return bool(paths) and all(
-            (facts := read_facts(path)) and is_sound(path, {**facts, "date": None}) for path in paths
-        )
-
-    def remove(self) -> None:
-        """Remove it, once nobody is building it. Whoever is reading it may get an error, never wrong items."""
-        with Lock(self.folder):
-            remove(self.folder)
+def entries(home: str) -> list[Entry]:
+    """Return an entry for each indexed file, named by its path or URL, and what dead writers left."""
+    found = []
+    for key in sorted(keys_in(_top(home))):
+        with suppress(FileNotFoundError, NotADirectoryError):  # it may be removed meanwhile
+            found += [entry_at(folder := os.path.join(_top(home), key)), *leftovers_in("indexes", folder)]
+    return found
 
 
-def entries(home: str) -> list[IndexEntry]:
-    """Return an entry for each indexed file, the least recently used first."""
-    top, found = _top(home), []
-    for key in os.listdir(top) if os.path.isdir(top) else ():
-        if re.fullmatch("[0-9a-f]{32}", key):
-            with suppress(FileNotFoundError, NotADirectoryError):  # it may be removed meanwhile
-                found.append(entry_at(os.path.join(top, key)))
-    return sorted(found, key=lambda entry: (entry.last_use, entry.folder))
+def entry_at(folder: str) -> Entry:
+    """Whoever reads by an index that is removed may get an error, but never a wrong item."""
+    paths = _files(folder)
+    name = next((facts["source"] for path in paths if (facts := read_facts(path))), os.path.basename(folder))
+    size, used = sum(map(os.path.getsize, paths)), os.path.getmtime(folder)
+    return Entry(
+        "indexes", name, folder, size, used, partial(_fault, folder), partial(remove_unless_locked, folder)
+    )
 
 
-def entry_at(folder: str) -> IndexEntry:
-    sizes = {path: os.path.getsize(path) for path in _files(folder)}
-    source = next((facts["source"] for path in sizes if (facts := read_facts(path))), "")
-    copies = sum(size for path, size in sizes.items() if os.path.basename(path).startswith("copy-"))
-    return IndexEntry(folder, source, sum(sizes.values()), copies, os.path.getmtime(folder))
+def _fault(folder: str) -> str | None:
+    for path in _files(folder):
+        if not ((facts := read_facts(path)) and is_sound(path, {**facts, "date": None})):
+            return f"{os.path.basename(path)} is truncated, has the wrong checksum, or is of another release"
+    return None
 
 
 def _top(home: str) -> str:

@@ -19,7 +19,7 @@ from headrace._pipes.map_style import out_of_range
 
 if TYPE_CHECKING:
     from headrace._index.catalogue import Catalogue
-    from headrace._index.folders import IndexEntry
+    from headrace._store.inventory import Entry
 
 T = TypeVar("T")
 _GROUP = 256
@@ -148,7 +148,7 @@ class Indexed(MapDataPipe[T]):
         parts = chain.builder(self._home).found(chain.origins())
         return sum(part is not None for part in parts), len(parts)
 
-    def _entries(self) -> list[IndexEntry]:
+    def _entries(self) -> list[Entry]:
         """Return what the cache holds for each file, building the index if need be."""
         from headrace._index.folders import entry_at
 
