@@ -148,6 +148,26 @@ def test_a_far_part_comes_before_the_download_reaches_it(server):
     stream.close()
 
 
+def test_a_zip_gives_its_first_member_before_the_download_ends(server):
+    url = server.add("a", zip_of(MEMBERS), faults=[hold := Hold(2 * MB)]).url
+    _, stream = next(iter(hr.files(url, cache=True).load_from_archive()))
+    assert not copy_of(url).exists()
+    hold.release()
+    assert stream.read() == MEMBERS["0.bin"]
+
+
+@pytest.mark.parametrize("kind", ["tar", "tar.gz", "zip"])
+def test_an_index_and_its_items_need_no_network_the_second_time(kind):
+    def epoch():
+        members = hr.files(url, cache=True).load_from_archive().indexed().shuffle()
+        return {name.rpartition("/")[2]: stream.read() for name, stream in members}
+
+    with Server() as server:
+        url = server.add("a", READERS[kind][0]()).url
+        assert epoch() == MEMBERS
+    assert epoch() == MEMBERS
+
+
 def test_a_break_does_not_wait_for_a_silent_server(server):
     file = server.add("a", b"line\n" * MB, faults=[hold := Hold(3 * MB)])
     assert next(iter(hr.files(file.url, cache=True).readlines()))[1] == b"line"
@@ -261,9 +281,10 @@ def test_a_reader_outlives_the_process_that_it_follows(server, start, folder, mo
     url = server.add("a", DATA, faults=[Hold(2 * MB)], **options).url
     child = start(url, f"print(len(stream.read({MB}))); input()")
     child.stdout.readline()
-    first = (stream := handle(url)).read(MB)
+    (stream := handle(url)).seek(9)
+    first = stream.read(MB // 2)
     child.send_signal(getattr(signal, blow))
-    assert first + stream.read() == DATA
+    assert first + stream.read() == DATA[9:]
     child.kill(), child.wait()
     read(server.add("b", b"any other file").url)
     assert not list(folder.glob("partial/*"))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, count, repeat
+from itertools import accumulate, count
 from typing import Any
 
 from headrace._core.errors import ArgumentError, HeadraceError, ReadError
@@ -66,16 +66,15 @@ class ParquetFile:
                 yield table
 
     def records(self, table: Any) -> list[dict[str, Any]]:
-        """Return what ``to_pylist`` does, faster, for a table or a batch of this file's."""
+        """Return the rows of a table or a batch of this file's."""
         try:
-            columns = [column.to_pylist() for column in table.columns]
+            records: list[dict[str, Any]] = table.to_pylist()
         except (ValueError, OverflowError, LookupError) as error:
             raise ParquetError(
                 f"{self.name} has a value that is corrupt, or that Python has no type for: {error}. "
                 "Leave its column out with columns=, or read tables with load_parquet_as_df."
             ) from error
-        rows = zip(*columns, strict=True) if columns else repeat((), table.num_rows)
-        return list(map(dict, map(zip, repeat(table.schema.names), rows)))
+        return records
 
     def blocks(self, first: int = 0) -> Iterator[tuple[int, list[dict[str, Any]]]]:
         """Yield the records from row ``first`` on, a few at a time, after the number of the first."""

@@ -26,8 +26,20 @@ from headrace._store.shelf import Shelf
 
 _PATIENCE_SECONDS = 5.0  # with another's download that brings nothing
 _JUMP_SECONDS, _MOST_JUMPS = 0.25, 8
-_TAIL = 64 << 10
+_PEEK = _TAIL = 64 << 10
+_WIDEST_GAP = 16 * BLOCK
 _PICKLED = ("name", "_shelf", "_key", "_open_remote", "_remote", "_known", "_stamp", "_given")
+
+_pid = os.getpid()  # asking for it at each read would slow the reading of small records
+
+
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 class CopySource(Source):
@@ -42,7 +54,7 @@ class CopySource(Source):
         self._forget()
 
     def _forget(self) -> None:
-        self._pid, self._lock = os.getpid(), RLock()
+        self._pid, self._lock = _pid, RLock()
         self._pin: Hold | None = None
         self._whole: FileSource | None = None
         self._fill: Fill | None = None
@@ -59,7 +71,7 @@ class CopySource(Source):
         return not self.random_access
 
     def read_at(self, offset: int, size: int) -> bytes:
-        while (whole := self._whole) is not None and self._pid == os.getpid():
+        if (whole := self._whole) is not None and self._pid == _pid:
             try:
                 return whole.read_at(HEADER_BYTES + offset, size)
             except OSError:  # someone has deleted or changed it
@@ -71,7 +83,7 @@ class CopySource(Source):
         return self.read_at(offset, size) if self._whole else self._network().read_at(offset, size)
 
     def read_range(self, offset: int, size: int) -> bytes:
-        if self._attach():
+        if self._whole or self._attach():
             return super().read_range(offset, size)
         try:
             return self._network().read_range(offset, size)
@@ -98,8 +110,9 @@ class CopySource(Source):
         return self._stamp
 
     def release(self) -> None:
-        """A reader that is done waits for the copy to be whole, unless it is leaving with an exception."""
-        if self._follows and self._pid == os.getpid() and sys.exception() is None:
+        """A reader that is done waits for the copy to be whole, unless it only peeked or has an exception."""
+        has_read = self._given is None or self._given[0] > _PEEK
+        if self._follows and has_read and self._pid == _pid and sys.exception() is None:
             self._finish()
         self._jumped = 0, b""
         for source in (self._whole, self._remote):
@@ -107,7 +120,7 @@ class CopySource(Source):
                 source.release()
 
     def _first_look(self) -> None:
-        if self._pid != os.getpid():  # a forked child has neither the locks nor the thread
+        if self._pid != _pid:  # a forked child has neither the locks nor the thread
             self._forget()
         if not self._has_looked:
             with self._lock:
@@ -186,7 +199,7 @@ class CopySource(Source):
                 self._fill.moved.clear()
             data, filled = read_partial(self._shelf.partial(self._key), fill, offset, size)
             if data:
-                self._note(offset, data)
+                self._note(fill, offset, data)
                 if total and offset + len(data) >= total - min(_TAIL, total // 8):
                     self._finish()  # many readers stop a little before the end
                 return data
@@ -236,9 +249,12 @@ class CopySource(Source):
             self._given = None
         return data[offset - start : offset - start + size]
 
-    def _note(self, offset: int, data: bytes) -> None:
+    def _note(self, fill: str, offset: int, data: bytes) -> None:
         with self._lock:
             if self._given is not None and offset + len(data) > (length := self._given[0]):
+                if 0 < offset - length <= _WIDEST_GAP:
+                    skipped = read_partial(self._shelf.partial(self._key), fill, length, offset - length)[0]
+                    offset, data = offset - len(skipped), skipped + data
                 crc = crc32(data[length - offset :], self._given[1])
                 self._given = (offset + len(data), crc) if offset <= length else None
 
