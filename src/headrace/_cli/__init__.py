@@ -1,32 +1,75 @@
-"""The ``headrace`` command. Each subcommand is a module with ``add_to(commands)``."""
+"""The ``headrace`` command. Each subcommand is a module with ``add_to(commands)``.
+
+All of those are imported for ``--help``, so they import what does the work only when they run.
+"""
 
 from __future__ import annotations
 
+import os
 import sys
-from argparse import ArgumentParser
+import warnings
+from argparse import Namespace
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import suppress
 
-from headrace._cli import run
+from headrace._cli import datasets, get, index, ls, peek, reports, run
+from headrace._cli.arguments import Parser, ShowVersion
+from headrace._cli.output import FAILED, complain, one_line
 from headrace._core.errors import HeadraceError
 
-_SUBCOMMANDS = (run,)
-
-
-class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}. See '{self.prog} --help'.\n")
+_SUBCOMMANDS = (get, ls, peek, index, datasets, reports, run)
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return its exit status."""
-    parser = _Parser(prog="headrace", description="Training data from URLs and archives to batches.")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    arguments = parser().parse_args(argv)
+    if arguments.command is not run.run:
+        return _without_tracebacks(arguments)
+    try:  # the program's streams, warnings and interrupts are its own
+        return int(run.run(arguments))
+    except HeadraceError as error:
+        complain(str(error))
+        return FAILED
+
+
+def parser() -> Parser:
+    top = Parser(
+        prog="headrace",
+        description="Training data from URLs and archives to batches.",
+        epilog="Each command has its own --help, with examples.",
+    )
+    top.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for subcommand in _SUBCOMMANDS:
         subcommand.add_to(commands)
-    arguments = parser.parse_args(argv)
+    return top
+
+
+def _without_tracebacks(arguments: Namespace) -> int:
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
     try:
-        return int(arguments.command(arguments))
-    except HeadraceError as error:
-        print(f"headrace: {error}", file=sys.stderr)
-        return 2
+        with warnings.catch_warnings(action="default", category=UserWarning):
+            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            status = arguments.command(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        status = _PIPE_CLOSED
+    except Exception as error:
+        complain(one_line(error))
+        status = FAILED
+    _give_up_unwritten()
+    return status
+
+
+def _give_up_unwritten() -> None:
+    """Python would try the output again at exit, and say so."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
-import runpy
 import sys
 from argparse import REMAINDER, Namespace
-from importlib.util import find_spec
 from types import TracebackType
 from typing import Any
 
-from headrace import compat
 from headrace._core.errors import ArgumentError, NotFoundError
 
 
@@ -20,8 +16,9 @@ def add_to(commands: Any) -> None:
         "run",
         usage="%(prog)s [-h] (SCRIPT | -m MODULE) [ARGUMENT ...]",
         help="run a program written for TorchData 0.9",
-        description="Run a Python program with torchdata.datapipes and torchdata.dataloader2 resolving to "
-        "headrace. The exit status is the program's.",
+        description="Run a Python program with torchdata.datapipes and torchdata.dataloader2 resolving to\n"
+        "headrace. The output and the exit status are the program's.",
+        epilog="examples:\n  headrace run train.py --epochs 3\n  headrace run -m train --epochs 3",
     )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     parser.add_argument("program", nargs=REMAINDER, help="the script or module, and its own arguments")
@@ -29,6 +26,11 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    import multiprocessing
+    import runpy
+
+    from headrace import compat
+
     argv = arguments.program[arguments.program[:1] == ["--"] :]
     if not argv:
         raise ArgumentError("run needs a script, as in: headrace run train.py --epochs 3")
@@ -52,6 +54,8 @@ def run(arguments: Namespace) -> int:
 
 
 def _check_found(name: str, is_module: bool) -> None:
+    from importlib.util import find_spec
+
     if is_module and (name.startswith(".") or find_spec(name.partition(".")[0]) is None):
         raise NotFoundError(f"cannot run {name}: no module has that name.")
     if not is_module and not os.path.exists(name):

@@ -1,0 +1,141 @@
+"""``headrace index``: build now what ``.indexed()`` would build on its first use."""
+
+from __future__ import annotations
+
+import os
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any
+
+from headrace._cli.arguments import add_command
+from headrace._cli.output import Failures, say, say_json, size_text
+from headrace._core.errors import ArgumentError
+
+_READERS: dict[str, dict[str, dict[str, Any]]] = {
+    "lines": {"readlines": {"decode": True}},
+    "csv": {"parse_csv": {}},
+    "jsonl": {"parse_jsonl": {}},
+    "parquet": {"parse_parquet": {}},
+    "samples": {"load_from_archive": {}, "webdataset": {}},
+    "members": {"load_from_archive": {}},
+}
+_HELP = """build the index that .indexed() needs
+
+Index files now, so that a program's .indexed() finds that done. An index is for
+one reader with its options: the one chosen for the files is printed. For any
+other, give the program's own pipe, as script.py:NAME or module:NAME.
+
+examples:
+  headrace index data/shards
+  headrace index --as members 'https://example.org/shards/{00..01}.tar'
+  headrace index --json data/reviews.jsonl.gz
+  headrace index train.py:pipe
+"""
+
+
+def add_to(commands: Any) -> None:
+    parser = add_command(commands, "index", index, _HELP)
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, folder, glob, URL or script.py:NAME")
+    parser.add_argument("--as", dest="kind", choices=_READERS, metavar="KIND", help=", ".join(_READERS))
+
+
+def index(arguments: Namespace) -> int:
+    failures = Failures()
+    targets = [path for path in arguments.paths if _is_target(path)]
+    for names in _alike([path for path in arguments.paths if path not in targets]):
+        with failures:
+            _say(_built(*_reader_for(names, arguments.kind)), arguments.json)
+    for target in targets:
+        with failures:
+            for facts in _built_for(target):
+                _say(facts, arguments.json)
+    return failures.status
+
+
+def _is_target(path: str) -> bool:
+    return re.fullmatch(r"(?!.*://)(.*\.py|[\w.]+):[\w.]+", path) is not None and not os.path.exists(path)
+
+
+def _alike(patterns: list[str]) -> list[list[str]]:
+    """Return the files by their suffix, so that only one of each group has to be looked into."""
+    from headrace._pipes.files import Files
+
+    groups: dict[str, list[str]] = {}
+    for name, _ in Files(patterns) if patterns else ():
+        suffix = re.search(r"(\.[^./\\]*)?(\.(gz|bz2|xz|lzma|zstd?|lz4))?$", name.partition("?")[0].lower())
+        groups.setdefault(suffix[0] if suffix else "", []).append(name)
+    return list(groups.values())
+
+
+def _reader_for(names: list[str], kind: str | None) -> tuple[Any, str]:
+    """Return the indexed pipe for these files, and its code."""
+    from headrace._cli.kinds import kind_of, look_for_samples
+    from headrace._cli.places import places
+    from headrace._io.codecs import DecodedSource
+    from headrace._pipes.files import Files
+
+    first = next(places(names[0]))
+    if kind is None and (kind := kind_of(first)) == "members" and look_for_samples(first.members())[0]:
+        kind = "samples"
+    if kind not in _READERS:
+        raise ArgumentError(
+            f"Cannot index {first.path}: it is no archive, text or Parquet file. If it is one, use --as."
+        )
+    steps = _READERS[kind]
+    if kind == "csv" and ".tsv" in os.path.basename(first.path).lower():
+        steps = {"parse_csv": {"delimiter": "\t"}}
+    if "load_from_archive" not in steps and isinstance(first.content, DecodedSource):
+        steps = {"decompress": {}, **steps}
+    first.content.release()
+    pipe, code = Files(names), "hr.files(...)"
+    for form, options in {**steps, "indexed": {}}.items():
+        pipe = getattr(pipe, form)(**options)
+        code += f".{form}({', '.join(f'{name}={value!r}' for name, value in options.items())})"
+    return pipe, code
+
+
+def _built_for(target: str) -> Iterator[dict[str, Any]]:
+    from headrace._cli.scripts import loaded
+    from headrace._core.graph import Graph
+    from headrace._loader.loader import Loader
+    from headrace._pipes.indexed import Indexed
+
+    started = perf_counter()  # a script may use its index as it is loaded
+    with loaded(target) as pipe:
+        graph = pipe._graph if isinstance(pipe, Loader) else Graph(pipe)
+        nodes = [entry.node for entry in graph.scan().values() if isinstance(entry.node, Indexed)]
+        built = [_built(node, target, None if number else started) for number, node in enumerate(nodes)]
+    if not built:
+        raise ArgumentError(f"{target} has no .indexed() step, so there is nothing to index.")
+    return iter(built)
+
+
+def _built(pipe: Any, code: str, started: float | None = None) -> dict[str, Any]:
+    started = perf_counter() if started is None else started
+    warm, files = pipe._warmth()
+    items, entries = len(pipe), pipe._entries()
+    return {
+        "pipe": code,
+        "files": files,
+        "built": files - warm,
+        "items": items,
+        "size": sum(entry.size for entry in entries),
+        "copy_size": sum(entry.copy_size for entry in entries),
+        "seconds": perf_counter() - started,
+    }
+
+
+def _say(facts: dict[str, Any], as_json: bool) -> None:
+    from headrace._insight.sheet import plural
+
+    if as_json:
+        say_json(facts)
+        return
+    warm = facts["files"] - facts["built"]
+    done = f", {warm:,} of them indexed already" if facts["built"] else ", indexed already"
+    copies = f", of which {size_text(facts['copy_size'])} is copied data" if facts["copy_size"] else ""
+    say(facts["pipe"])
+    say(f"  {plural(facts['items'], 'item')} in {plural(facts['files'], 'file')}{done if warm else ''}")
+    say(f"  {size_text(facts['size'])} in the cache{copies}; {facts['seconds']:.1f} s")

@@ -1,0 +1,50 @@
+"""``headrace peek``: the first records of any file."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+from headrace._cli.arguments import add_command, count
+from headrace._cli.ls import PATH_HELP
+from headrace._cli.output import Failures
+
+_KINDS = ("lines", "csv", "jsonl", "parquet", "tfrecord", "samples", "members", "bytes")
+_HELP = """show the first records of a file, an archive or a URL
+
+Show the first records of a file, by its kind: lines, CSV rows, JSON lines,
+Parquet rows, TFRecord examples or webdataset samples. Other data is described.
+Of a folder, a glob or an archive, the first files are shown. Compression is
+taken off, and no more of a file is read than that takes.
+
+examples:
+  headrace peek data/reviews.jsonl.gz
+  headrace peek -n 2 https://example.org/shards/00.tar
+  headrace peek data/corpus.tar.gz/extra.zip/labels.csv
+  headrace peek --as lines --encoding latin-1 data/names.csv
+  headrace peek --json -n 100 data/reviews.jsonl.gz
+"""
+
+
+def add_to(commands: Any) -> None:
+    parser = add_command(commands, "peek", peek, _HELP)
+    parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
+    parser.add_argument(
+        "-n", dest="count", type=count, default=5, metavar="N", help="how many records, and files (5)"
+    )
+    parser.add_argument("--as", dest="kind", choices=_KINDS, metavar="KIND", help=", ".join(_KINDS))
+    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="of text with no BOM (utf-8)")
+
+
+def peek(arguments: Namespace) -> int:
+    from headrace._cli.places import places
+    from headrace._cli.previews import Previews
+    from headrace._pipes.lines import check_text_arguments
+
+    check_text_arguments(arguments.encoding)
+    failures = Failures()
+    previews = Previews(arguments, failures)
+    for path in arguments.paths:
+        with failures:
+            previews.of_each(places(path))
+    return failures.status

@@ -1,0 +1,146 @@
+"""Paths that go on inside archives, such as ``a.tar.gz/inner.zip/x.csv``."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from glob import escape, has_magic
+
+from headrace._cli.ranged import with_ranges
+from headrace._core.errors import NotFoundError, redact
+from headrace._core.settings import Limits
+from headrace._io.archives import ARCHIVES, kind_by_content, kind_by_suffix, members, uncompressed
+from headrace._io.network import is_http
+from headrace._io.patterns import expand_braces, is_url, matcher
+from headrace._io.source import Source
+from headrace._io.stream import source_of
+from headrace._pipes.files import Files
+
+
+class Place:
+    """A file, or a member of an archive.
+
+    Attributes:
+        path: Leads here, but for the secrets of a URL. A URL's query stays at the end.
+        is_named: The user's path names or matches it, and not just a folder or an archive above it.
+    """
+
+    def __init__(self, path: str, source: Source, limits: Limits, is_named: bool = False) -> None:
+        self.path, self.source, self.limits, self.is_named = path, source, limits, is_named
+
+    @cached_property
+    def content(self) -> Source:
+        """The bytes under any compression."""
+        return uncompressed(with_ranges(self.source), self.limits)
+
+    def is_archive(self) -> bool:
+        return kind_by_content(self.content) in ARCHIVES or kind_by_suffix(self.path) in ARCHIVES
+
+    def members(self, masks: Iterable[str] = ()) -> Iterator[tuple[str, Place]]:
+        path, query = _apart(self.path)
+        for name, source in members(self.content, self.limits, masks):
+            yield name, Place(f"{path}/{name}{query}", source, self.limits)
+            source.release()  # or a one-way archive would copy the rest of it
+
+
+def places(path: str) -> Iterator[Place]:
+    """Yield what a path, a folder, a glob or a URL stands for. It is an error if there is nothing."""
+    for each in [path] if os.path.exists(path) else expand_braces(path):
+        yield from _at_url(each) if is_url(each) else _on_disk(each)
+
+
+def _apart(path: str) -> tuple[str, str]:
+    """Return a path and its query."""
+    before, mark, query = path.partition("?") if is_http(path) else (path, "", "")
+    return before, mark + query
+
+
+def _cuts(path: str) -> list[tuple[str, str]]:
+    """Return each way to cut ``path`` at a slash, the shortest first part first."""
+    return [(path[: slash.start()], path[slash.end() :]) for slash in re.finditer("(?<=[^/:])/+(?=.)", path)]
+
+
+def _files(pattern: str) -> Iterator[Place]:
+    limits = Limits.from_environment()
+    for name, stream in Files([pattern]):
+        yield Place(redact(name), source_of(stream), limits, is_named(name, pattern))
+        stream.close()
+
+
+def is_named(name: str, pattern: str) -> bool:
+    """Say whether a file that ``pattern`` gave is a match itself, and not below a folder that is."""
+    depth, matched = (each.replace(os.sep, "/").rstrip("/").count("/") for each in (name, os.path.expanduser(pattern)))
+    return depth <= matched or "**" in pattern
+
+
+def _exists(pattern: str) -> bool:
+    with suppress(NotFoundError):
+        return len(Files([pattern])) > 0
+    return False
+
+
+def _on_disk(path: str) -> Iterator[Place]:
+    if not os.path.exists(path) and not (has_magic(path) and _exists(path)):
+        for outer, inner in reversed(_cuts(f"{path.replace(os.sep, '/').rstrip('/')}/.")):
+            if os.path.isdir(os.path.expanduser(outer)):
+                break
+            if _exists(outer):
+                return _inside(_files(outer), outer, inner)
+    return _files(path)
+
+
+def _at_url(url: str) -> Iterator[Place]:
+    """A URL goes on inside its first part that has an archive's suffix, unless that is a folder."""
+    path, query = _apart(url)
+    for outer, inner in _cuts(path):
+        if "/" in outer.partition("://")[2] and kind_by_suffix(outer) in ARCHIVES and _is_file(outer + query):
+            return _inside(_files(outer + query), outer + query, inner)
+    return _files(url)
+
+
+def _is_file(url: str) -> bool:
+    try:
+        first = next(_files(url))
+        return first.is_named and kind_by_content(first.content) in ARCHIVES
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or not getattr(error, "transient", True):
+            return False
+        raise
+
+
+def _inside(archives: Iterator[Place], outer: str, inner: str) -> Iterator[Place]:
+    inner = "/".join(part for part in inner.split("/") if part not in ("", "."))
+    if not inner:
+        yield from archives
+        return
+    found = False
+    for archive in archives:
+        if archive.is_named:
+            for place in _matching(archive, inner):
+                found = True
+                yield place
+    if not found:
+        raise NotFoundError(
+            f"Nothing in {outer} matches {inner}. To see what it holds, use 'headrace ls -r'."
+        )
+
+
+def _matching(archive: Place, inner: str) -> Iterator[Place]:
+    """Yield the members that ``inner`` names, matches, or is a folder of, or leads through."""
+    if not archive.is_archive():
+        return
+    cuts = [(inner, ""), *_cuts(inner)]
+    tests = [(matcher([part, escape(part)]), part, rest) for part, rest in cuts]
+    masks = [mask for part in (f"{inner}/*", *dict(cuts)) for mask in (part, escape(part))]
+    for name, place in archive.members([*masks, f"{escape(inner)}/*"]):
+        part, rest = next(((part, rest) for test, part, rest in tests if test and test(name)), ("", None))
+        if rest:
+            yield from _matching(place, rest)
+        else:
+            place.is_named = rest is not None
+            yield place
+        if name == part:  # the rest of the archive may be long
+            return
