@@ -12,12 +12,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
-from headrace._cli import datasets, get, index, ls, peek, reports, run
+from headrace._cli import cache, datasets, get, index, ls, peek, reports, run
 from headrace._cli.arguments import Parser, ShowVersion
 from headrace._cli.output import FAILED, complain, one_line
 from headrace._core.errors import HeadraceError
 
-_SUBCOMMANDS = (get, ls, peek, index, datasets, reports, run)
+_SUBCOMMANDS = (get, ls, peek, index, datasets, cache, reports, run)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
 
@@ -40,6 +40,7 @@ def parser() -> Parser:
         epilog="Each command has its own --help, with examples.",
     )
     top.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
+    top.set_defaults(json=False)
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for subcommand in _SUBCOMMANDS:
         subcommand.add_to(commands)

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from argparse import (
+    SUPPRESS,
+    Action,
+    ArgumentParser,
+    ArgumentTypeError,
+    Namespace,
+    RawDescriptionHelpFormatter,
+)
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -42,7 +49,7 @@ def add_command(
     parser: ArgumentParser = commands.add_parser(
         name, help=summary, description=description, epilog=heading + examples
     )
-    parser.add_argument("--json", action="store_true", help="print JSON, one object a line")
+    parser.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON, one object a line")
     parser.set_defaults(command=command)
     return parser
 

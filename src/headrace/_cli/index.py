@@ -37,7 +37,9 @@ examples:
 
 def add_to(commands: Any) -> None:
     parser = add_command(commands, "index", index, _HELP)
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, folder, glob, URL or script.py:NAME")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a file, folder, glob, URL or script.py:NAME"
+    )
     parser.add_argument("--as", dest="kind", choices=_READERS, metavar="KIND", help=", ".join(_READERS))
 
 
@@ -100,7 +102,7 @@ def _built_for(target: str) -> Iterator[dict[str, Any]]:
     from headrace._cli.scripts import loaded
     from headrace._core.graph import Graph
     from headrace._loader.loader import Loader
-    from headrace._pipes.indexed import Indexed
+    from headrace._pipes.indexing import Indexed
 
     started = perf_counter()  # a script may use its index as it is loaded
     with loaded(target) as pipe:

@@ -72,7 +72,9 @@ def _files(pattern: str) -> Iterator[Place]:
 
 def is_named(name: str, pattern: str) -> bool:
     """Say whether a file that ``pattern`` gave is a match itself, and not below a folder that is."""
-    depth, matched = (each.replace(os.sep, "/").rstrip("/").count("/") for each in (name, os.path.expanduser(pattern)))
+    depth, matched = (
+        each.replace(os.sep, "/").rstrip("/").count("/") for each in (name, os.path.expanduser(pattern))
+    )
     return depth <= matched or "**" in pattern
 
 

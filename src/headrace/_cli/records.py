@@ -14,6 +14,7 @@ from headrace._io.charsets import HEAD_BYTES
 from headrace._io.source import BytesSource, Source
 from headrace._io.stream import Stream
 from headrace._io.tfrecord import RecordChecksumError, payloads
+from headrace._pipes.parquet_rows import ParquetParser
 from headrace._pipes.wrapping import IterableWrapper
 
 _LONGEST_TEXT = 64 << 10
@@ -34,12 +35,12 @@ def records(place: Place, kind: str, encoding: str) -> Iterator[Any]:
         return iter([Blob(place.content)])
     if kind == "tfrecord":
         return map(plain, _examples(place))
-    file: Any = IterableWrapper([(place.path, Stream(place.content))], deepcopy=False)
+    file = IterableWrapper([(place.path, Stream(place.content))], deepcopy=False)
     if kind == "lines":
         return iter(file.readlines(decode=True, encoding=encoding, errors="strict", return_path=False))
     if kind == "csv":
         return iter(file.parse_csv(delimiter="auto", encoding=encoding, errors="strict"))
-    return map(plain, file.parse_jsonl(encoding=encoding) if kind == "jsonl" else file.parse_parquet())
+    return map(plain, file.parse_jsonl(encoding=encoding) if kind == "jsonl" else ParquetParser(file))
 
 
 def samples(members: Members) -> Iterator[Any]:

@@ -17,7 +17,8 @@ import cloudpickle
 
 from headrace._cli.output import one_line
 from headrace._core.errors import ArgumentError, HeadraceError, NotFoundError
-from headrace._core.graph import is_map_pipe, is_pipe
+from headrace._core.map_pipe import is_map_pipe
+from headrace._core.pipe import is_pipe
 from headrace._loader.loader import Loader
 
 # The name under which multiprocessing loads a script again. So a spawned worker finds the script's
