@@ -95,7 +95,7 @@ in_workers = hr.Loader(pipe.map(neighbour.same), workers=2, start_method={method
 """
     write({"a dir/my-train.v2.py": SCRIPT + more, "a dir/neighbour.py": "def same(x): return x"})
     status, out, err = as_process("profile", "--json", "a dir/my-train.v2.py:in_workers")
-    assert (status, set(err.split())) == (0, {"loading"}), err
+    assert (status, err.replace("loading", "").strip()) == (0, "") and err
     assert (json.loads(out)["items"], json.loads(out)["workers"]) == (4, 2)
 
 
@@ -175,7 +175,7 @@ def test_a_program_finds_the_index_warm(name, content, flags, reader, items):
     (both,) = headrace("index", "--json", *flags, "data").objects
     assert (both["files"], both["built"], both["items"]) == (2, 1, 2 * items)
     assert both["size"] == sum(headrace("cache", "--json").column("size"))
-    assert bool(both["copy_size"]) == name.endswith("gz")
+    assert bool(both["copy_size"]) == name.endswith(("gz", "parquet"))
     assert eval(first["pipe"].replace("...", "'data'"))._warmth() == (2, 2)
 
 

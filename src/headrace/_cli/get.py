@@ -7,8 +7,8 @@ from argparse import Namespace
 from typing import Any
 
 from headrace._cli.arguments import add_command
-from headrace._cli.output import Failures, say, say_json
-from headrace._core.errors import ArgumentError, redact
+from headrace._cli.output import Failures, masked, say, say_json
+from headrace._core.errors import ArgumentError
 
 _HELP = """download files, verified and resumable, and print their paths
 
@@ -48,7 +48,7 @@ def get(arguments: Namespace) -> int:
         with failures:
             (path,) = download(url, **options)
             if arguments.json:
-                say_json({"url": redact(url), "path": path, "size": os.path.getsize(path)})
+                say_json({"url": masked(url), "path": path, "size": os.path.getsize(path)})
             else:
                 say(path)
     return failures.status

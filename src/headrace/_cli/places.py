@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import cached_property
 from glob import escape, has_magic
 
+from headrace._cli.output import masked
 from headrace._cli.ranged import with_ranges
-from headrace._core.errors import NotFoundError, redact
+from headrace._core.errors import NotFoundError
 from headrace._core.settings import Limits
 from headrace._io.archives import ARCHIVES, kind_by_content, kind_by_suffix, members, uncompressed
 from headrace._io.network import is_http
@@ -60,13 +61,13 @@ def _apart(path: str) -> tuple[str, str]:
 
 def _cuts(path: str) -> list[tuple[str, str]]:
     """Return each way to cut ``path`` at a slash, the shortest first part first."""
-    return [(path[: slash.start()], path[slash.end() :]) for slash in re.finditer("(?<=[^/:])/+(?=.)", path)]
+    return [(path[: slash.start()], path[slash.end() :]) for slash in re.finditer("(?<=[^/:])/+", path)]
 
 
 def _files(pattern: str) -> Iterator[Place]:
     limits = Limits.from_environment()
     for name, stream in Files([pattern]):
-        yield Place(redact(name), source_of(stream), limits, is_named(name, pattern))
+        yield Place(masked(name), source_of(stream), limits, is_named(name, pattern))
         stream.close()
 
 
@@ -86,7 +87,7 @@ def _exists(pattern: str) -> bool:
 
 def _on_disk(path: str) -> Iterator[Place]:
     if not os.path.exists(path) and not (has_magic(path) and _exists(path)):
-        for outer, inner in reversed(_cuts(f"{path.replace(os.sep, '/').rstrip('/')}/.")):
+        for outer, inner in reversed(_cuts(path.replace(os.sep, "/"))):
             if os.path.isdir(os.path.expanduser(outer)):
                 break
             if _exists(outer):
