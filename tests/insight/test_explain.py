@@ -236,6 +236,9 @@ def test_copies_are_warm_or_cold(server):
     assert (caches(files), server.requests) == (["cold"], [])
     list(files.readlines())
     assert caches(files) == ["warm"]
+    mapped = files.cached_map(shout, version=1)
+    list(mapped)
+    assert caches(mapped) == ["warm", "unknown"]
 
 
 MISTAKES = [

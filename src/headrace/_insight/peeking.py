@@ -113,7 +113,9 @@ class Peek:
         if form == "files":
             if pipe._copies is not None:
                 self.caches[step] = Level()
-                self._count(step, [_has_copy(pipe._copies, name) for name in filter(is_url, pipe._names())])
+                urls = list(filter(is_url, pipe._names()))
+                if all(map(is_http, urls)):  # the copy of an object in a bucket is kept under its version
+                    self._count(step, [_has_copy(pipe._copies, url) for url in urls])
             return [_named(name, pipe) for name in pipe._names()]
         if form == "indexed":
             self.caches[step] = Level()
@@ -207,9 +209,11 @@ def _named(path: Any, files: Files | None = None) -> File:
     name = os.fspath(path)
 
     def promise(step: Any) -> Promise:
-        if not (files and is_http(name)) and not os.path.isfile(name):
+        item: Any = name
+        if files and is_http(name) and files._copies is None:  # a copy is known only by its content
+            item = name, Stream(_http_source(name, files._network))
+        elif not os.path.isfile(name):
             raise Refused
-        item = (name, Stream(_http_source(name, files._network))) if files and is_http(name) else name
         found: Any = input_of(item, step, step._home, step._limits)
         return Promise(found.name, found.identity, _refuse)
 
