@@ -1,15 +1,19 @@
-"""Stores on loopback: a stand-in for AIStore, and a relay that breaks the transfers of any server."""
+"""Stores on loopback: a stand-in for AIStore, and go-betweens that break the transfers of any server."""
 
 import json
 import socket
 import threading
 import zlib
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import BaseRequestHandler, ThreadingTCPServer
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+
+from support.server import Cut, Hold, Status
 
 
 @contextmanager
@@ -121,3 +125,56 @@ class _AIStore(BaseHTTPRequestHandler):
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
         part = data[first : last + 1]
         self.answer(206, part, Content_Range=f"bytes {first}-{first + len(part) - 1}/{len(data)}", **headers)
+
+
+def front(port):
+    """A gateway that notes ``requests``. Each GET of an object uses up one of ``faults``, as in ``Server``.
+
+    A listing uses up one of ``listing_faults``. Offsets count from the start of each answer.
+    """
+    server = ThreadingHTTPServer(("127.0.0.1", 0), _Front)
+    server.socket.listen(128)
+    server.port, server.requests, server.faults, server.listing_faults = port, [], [], []
+    return serving(server)
+
+
+class _Front(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        kind = "list" if "list-type" in self.path else self.command.lower()
+        key = unquote(urlsplit(self.path).path).split("/", 2)[-1]
+        request = SimpleNamespace(kind=kind, key=key, headers=self.headers, sent=0)
+        self.server.requests.append(request)
+        fault = None
+        with suppress(IndexError, KeyError):
+            fault = {"list": self.server.listing_faults, "get": self.server.faults}[kind].pop(0)
+        if isinstance(fault := fault(request) if callable(fault) else fault, Status):
+            status, headers, body = (
+                fault.code,
+                {"Content-Length": len(fault.body), **fault.headers},
+                fault.body,
+            )
+        else:
+            with closing(HTTPConnection("127.0.0.1", self.server.port)) as inner:
+                inner.request(self.command, self.path, headers=dict(self.headers))
+                answer = inner.getresponse()
+                status, headers, body = answer.status, dict(answer.getheaders()), answer.read()
+        self.send_response_only(status)
+        for name, value in headers.items():
+            if name != "Connection":
+                self.send_header(name, str(value))
+        self.end_headers()
+        if isinstance(fault, (Cut, Hold)):
+            body, self.close_connection = body[: fault.at], True
+        request.sent = len(body)
+        self.wfile.write(body)
+        if isinstance(fault, Hold):
+            fault.reached.set()
+            fault.released.wait(60)
+
+    do_HEAD = do_GET

@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from headrace._core.errors import NotFoundError
 from headrace._core.extras import require
 from headrace._io.local import open_local
 from headrace._io.network import Network, is_http
 from headrace._io.objects import ObjectSource, StoredObject, Version
+from headrace._io.patterns import protocols_in
 from headrace._io.reopened import reopening
 from headrace._io.source import Source
-from headrace._io.store_errors import StoreError, attempt, changed_error, check_online, range_error
+from headrace._io.store_errors import (
+    FolderError,
+    StoreError,
+    attempt,
+    changed_error,
+    check_online,
+    range_error,
+)
 
 TEXT_OPTIONS = ("encoding", "errors", "newline")
 _NO_NETWORK = {"file", "local", "memory", "zip", "tar", "dir", "simplecache", "filecache", "blockcache"}
 _TAGS = ("ETag", "etag", "md5Hash", "crc32c", "blob_id", "sha")
 _REVISIONS = ("generation", "mtime", "LastModified", "last_modified", "created")
+_kept: dict[int, Any] = {}
+
+
+def kept_across_forks(filesystem: Any) -> Any:
+    """fsspec drops a parent's clients in a forked child, which then waits on a loop that has no thread."""
+    return _kept.setdefault(id(filesystem), filesystem)
 
 
 class FileSystems:
@@ -29,7 +44,7 @@ class FileSystems:
         _library("fsspec")
         self.options, self.network = options, Network.from_environment()
 
-    def locate(self, url: str) -> tuple[Any, str]:
+    def locate(self, url: str, *, fresh: bool = True) -> tuple[Any, str]:
         """Return the file system of ``url``, and the path in it."""
         protocols = {link.partition("://")[0] for link in url.split("::") if "://" in link}
         if not protocols <= _NO_NETWORK:
@@ -37,7 +52,10 @@ class FileSystems:
         if protocols & {"s3", "s3a"}:
             require("s3fs", extra="s3", purpose=f"Reading {url}")
         filesystem, path = _library("fsspec.core").url_to_fs(url, **self.options)
-        filesystem.invalidate_cache(path)  # a listing that it remembers would hide a change
+        if filesystem.async_impl and filesystem.cachable and not self.options.get("skip_instance_cache"):
+            kept_across_forks(filesystem)
+        if fresh:
+            filesystem.invalidate_cache(path)  # a listing that it remembers would hide a change
         return filesystem, path
 
     def local_path(self, url: str) -> str | None:
@@ -64,12 +82,50 @@ class FileSystems:
         } or ({root: None} if is_http(root) else {})
 
     def version(self, url: str) -> Version:
+        return attempt(url, self.network, partial(self._version, url))
+
+    def _version(self, url: str) -> Version:
         filesystem, path = self.locate(url)
-        info = filesystem.info(path)
-        if info["type"] == "directory":
-            raise StoreError(f"Cannot open {url}: it is a directory. Leave it out with masks or a filter.")
-        tag, revision = (str(next(filter(None, map(info.get, keys)), "")) for keys in (_TAGS, _REVISIONS))
-        return Version(info.get("size"), tag, revision)
+        if (version := _version_in(filesystem.info(path))) is None:
+            raise FolderError(f"Cannot open {url}: it is a directory. Leave it out with masks or a filter.")
+        return version
+
+    def entries(self, folder: str, start: str, deep: bool) -> Iterator[tuple[str, Version | None]]:
+        filesystem, path = attempt(folder, self.network, partial(self.locate, folder))
+        protocol, root = protocols_in(folder)[0], path.strip("/")
+        narrow = {"prefix": start} if start and protocol in ("gs", "gcs") else {}
+        # The find() that most file systems inherit passes over a folder that it fails to list.
+        at_once = deep and protocol in ("gs", "gcs", "hf")
+
+        def listed(path: str) -> list[Any]:
+            if at_once:
+                return list(filesystem.find(path, detail=True, **narrow).values())
+            filesystem.invalidate_cache(path)
+            return list(filesystem.ls(path, detail=True, **narrow))
+
+        for each in (folders := [path]):
+            try:
+                infos = attempt(folder, self.network, partial(listed, each))
+            except NotFoundError:
+                continue
+            for info in infos:
+                whole = info["name"].strip("/")
+                if whole == each.strip("/"):  # a marker for the folder itself, or a file of that name
+                    continue
+                if not whole.startswith(root):
+                    raise StoreError(
+                        f"Cannot list {folder}: it gives {whole}, which is not in it. Name the files."
+                    )
+                name, version = whole[len(root) :].lstrip("/"), _version_in(info)
+                if not deep or (version and not info["name"].endswith("/")):
+                    yield name, version
+                elif not at_once and name.startswith(start):
+                    folders.append(info["name"])
+
+    def open_version(self, url: str, version: Version) -> Source:
+        if version.size is None or "::" in url:
+            return self.open(url, {})
+        return ObjectSource(_File(url, self, version))
 
     def _open_file(self, url: str, options: dict[str, Any]) -> Any:
         filesystem, path = self.locate(url)
@@ -86,7 +142,7 @@ class FileSystems:
         if not (options or is_http(url) or "::" in url):
             if (path := self.local_path(url)) is not None:
                 return attempt(url, self.network, partial(open_local, path))
-            if (version := attempt(url, self.network, partial(self.version, url))).size is not None:
+            if (version := self.version(url)).size is not None:
                 return ObjectSource(_File(url, self, version))
         open_file = partial(self._open_file, url, options)
         return reopening(url, self.network, open_file, seeks=not options.get("compression"))
@@ -113,6 +169,13 @@ class FileSystems:
         attempt(url, self.network, write)
 
 
+def _version_in(info: dict[str, Any]) -> Version | None:
+    if info["type"] == "directory":
+        return None
+    tag, revision = (str(next(filter(None, map(info.get, keys)), "")) for keys in (_TAGS, _REVISIONS))
+    return Version(info.get("size"), tag, revision)
+
+
 def _abandon(filesystem: Any, path: str, file: Any) -> None:
     if isinstance(file, _library("fsspec.spec").AbstractBufferedFile) and filesystem.async_impl:
         file.closed = True  # an object store: to close the file would publish the part
@@ -133,7 +196,7 @@ class _File(StoredObject):
         try:
             data = filesystem.cat_file(path, start=start, end=stop)
         finally:  # also when it fails, as it does for a range past the end of a shorter version
-            if self.store.version(self.url) != self.version:
+            if self.store._version(self.url) != self.version:
                 raise changed_error(self.url)
         if len(data) > stop - start:
             raise range_error(self.url)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import suppress
 from zlib import crc32
 
-from headrace._io.http_file import RemoteFile
-from headrace._io.source import BLOCK, NoRangesError, SequentialSource
+from headrace._io.http_file import RemoteFile, Version
+from headrace._io.parts import GLANCE, first_part
+from headrace._io.source import BLOCK, NoRangesError, PastTheEndError, SequentialSource
 
 _STAMP_BYTES = 4096
 
@@ -22,7 +24,19 @@ class HttpSource(SequentialSource):
         self._stamp: str | None = None
 
     def _produce(self, offset: int) -> Generator[tuple[int, bytes], None, None]:
+        if offset == 0 and self._begins_with_range():
+            return _after_a_glance(self._file)
         return self._file.blocks(offset)
+
+    def _begins_with_range(self) -> bool:
+        """A request for all of a file that is read from its end would bring megabytes for nothing."""
+        return self._file.version is None and first_part(self.name) == GLANCE
+
+    def _pin(self) -> Version:
+        with self._own_lock():
+            if self._begins_with_range():
+                self.read_at(0, 1)
+            return self._file.pin()
 
     def _restarts_for(self, distance: int) -> bool:
         return distance > BLOCK and self._file.seeks
@@ -43,13 +57,11 @@ class HttpSource(SequentialSource):
         return self._file.gave_range
 
     def size(self) -> int | None:
-        with self._own_lock():
-            return self._file.pin().size if self._end is None else self._end
+        return self._pin().size if self._end is None else self._end
 
     def stamp(self) -> str:
         if self._stamp is None:
-            with self._own_lock():
-                version = self._file.pin()
+            version = self._pin()
             start = b"" if version.strong else self.read_fully(0, _STAMP_BYTES)
             self._stamp = f"{version.size}:{crc32(start, crc32(version.tag.encode())):08x}"
         return self._stamp
@@ -57,3 +69,15 @@ class HttpSource(SequentialSource):
     def release(self) -> None:
         super().release()
         self._file.release()
+
+
+def _after_a_glance(file: RemoteFile) -> Generator[tuple[int, bytes], None, None]:
+    pieces: list[bytes] = []
+    with suppress(NoRangesError, PastTheEndError):
+        pieces.extend(file.span(0, GLANCE))
+    if glance := b"".join(pieces):
+        yield 0, glance
+    if glance and len(glance) == file.pin().size:
+        yield len(glance), b""
+    else:
+        yield from file.blocks(len(glance))

@@ -116,7 +116,7 @@ class RemoteFile:
                 if body is not None:
                     body.close()
 
-    def span(self, start: int, stop: int) -> Generator[bytes, None, None]:
+    def span(self, start: int, stop: int, retries: int | None = None) -> Generator[bytes, None, None]:
         """Yield exactly these bytes, by one request if all goes well. Once pinned, threads may share this."""
         failures = 0
         while start < stop:
@@ -139,7 +139,7 @@ class RemoteFile:
             except RequestError as error:
                 failures = failures + 1 if start == before else 0
                 if start < stop:
-                    wait_to_retry(error, failures, self.network.retries)
+                    wait_to_retry(error, failures, self.network.retries if retries is None else retries)
             finally:
                 if body is not None:
                     body.close()
@@ -158,7 +158,8 @@ class RemoteFile:
         if known is None and _is_strong(response) and not coding_of(response):
             known = Version(_tag(response), True, None, "")
         if known is not None and (body := self._part(response, start, known)) is not None:
-            self._waiting, self.gave_range, self.joined = None, True, True
+            self._waiting, self.gave_range = None, True
+            self.joined = self.joined or not known.tag
             return body
         response.close()
         # The answer to a plain request tells a change, and a stored .gz from one that is gzipped in transit.

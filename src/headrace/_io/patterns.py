@@ -7,8 +7,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from headrace._core.errors import LimitError, NotFoundError
+from headrace._io.network import is_http
 
 _MOST_NAMES = 10_000_000
 
@@ -26,7 +28,59 @@ def matcher(masks: str | Iterable[str] | None) -> Callable[[str], object] | None
 
 
 def is_url(name: str) -> bool:
-    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", name) is not None
+    return re.match(r"([a-z]+::)*[A-Za-z][A-Za-z0-9+.-]+://", name) is not None
+
+
+def in_store(name: str) -> bool:
+    """Say whether ``name`` is a URL for fsspec."""
+    return is_url(name) and not is_http(name)
+
+
+def protocols_in(url: str) -> tuple[str, ...]:
+    """Return the protocol of each link of an fsspec URL, such as ``zip://a.txt::s3://bucket/a.zip``."""
+    head, path, tail = _links(url)
+    links = [*head.split("::")[:-1], path, *tail.split("::")[1:]]
+    return tuple(
+        link.partition("://")[0] if re.match(r"[\w+.-]+://|[a-z]+$", link) else "file" for link in links
+    )
+
+
+def _links(url: str) -> tuple[str, str, str]:
+    """Split round the link that holds the path. A cache has none of its own."""
+    head = re.match(r"([a-z]+::|[a-z]*cached?://::)*", url)[0]  # type: ignore[index]
+    path = re.match(r"([^/]*//[^/]*\[[\da-f:]+\](?=[:/]))?.*?(?=::|\Z)", url[len(head) :], re.DOTALL)[0]  # type: ignore[index]
+    return head, path, url[len(head) + len(path) :]
+
+
+class Pattern(NamedTuple):
+    """An fsspec URL in parts: the path is ``literal`` up to its first wildcard, and ``wild`` from there on."""
+
+    head: str
+    literal: str
+    wild: str
+    tail: str
+
+    @classmethod
+    def of(cls, url: str) -> Pattern:
+        head, path, tail = _links(url)
+        literal = re.match(r"[^/]*//([^/]*@[^/]*|\[[\da-f]*:[^/]*)?[^*?[]*", path)[0]  # type: ignore[index]
+        return cls(head, literal, path[len(literal) :], tail)
+
+    def url(self, path: str) -> str:
+        return self.head + path + self.tail
+
+    @property
+    def folder(self) -> str:
+        return self.literal[: self.literal.rfind("/") + 1]
+
+    @property
+    def start(self) -> str:
+        """What the names in ``folder`` must begin with."""
+        return self.literal.rpartition("/")[2]
+
+    @property
+    def name(self) -> str:
+        return (self.literal + self.wild).rstrip("/").rpartition("/")[2]
 
 
 def expand_braces(pattern: str) -> list[str]:
@@ -66,7 +120,8 @@ def local_files(pattern: str) -> list[str]:
         if os.path.exists(name):
             found += _files_at(name, [name])
         else:
-            found += _files_at(name, glob(name, recursive=True))
+            # For a/**, glob gives a/ even if that is a file.
+            found += _files_at(name, list(filter(os.path.lexists, glob(name, recursive=True))))
     return found
 
 

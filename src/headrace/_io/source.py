@@ -22,6 +22,10 @@ class NoRangesError(ReadError):
     """A remote file can be read only from its start."""
 
 
+class PastTheEndError(ReadError):
+    """A range goes beyond the end of the file."""
+
+
 class Source:
     """Bytes with a name.
 
@@ -103,7 +107,7 @@ class Source:
 
 
 def past_the_end(name: str, stop: int) -> ReadError:
-    return ReadError(f"{name} is truncated: it ends before byte {stop:,}. Fetch the file again.")
+    return PastTheEndError(f"{name} is truncated: it ends before byte {stop:,}. Fetch the file again.")
 
 
 def is_described(source: Source | None) -> bool:

@@ -13,7 +13,7 @@ from headrace._io.network import Network
 T = TypeVar("T")
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
 # aiohttp, botocore, urllib3 and the rest share no base class for a broken connection, only these words.
-_BROKEN = re.compile("Connect|Disconnected|Incomplete|Payload|ProtocolError")
+_BROKEN = re.compile("Connect|Disconnected|Incomplete|Payload|ProtocolError|NetworkError")
 
 
 class StoreError(HeadraceError, OSError, ValueError):
@@ -27,6 +27,8 @@ class DeniedError(StoreError, PermissionError):
 class TransientError(StoreError, ConnectionError):
     """The store is busy or out of reach. Another try might succeed."""
 
+    transient = True
+
 
 class TimedOutError(TransientError, TimeoutError):
     """The store was silent for too long."""
@@ -36,8 +38,16 @@ class TruncatedError(TransientError, ReadError):
     """An object ends before the size that the store gave for it."""
 
 
-def changed_error(url: str) -> ReadError:
-    return ReadError(f"{url} changed in the store while it was being read. Read it again from the start.")
+class FolderError(StoreError):
+    """The name is that of a folder."""
+
+
+class ChangedError(ReadError):
+    """The object is no longer the version that was being read."""
+
+
+def changed_error(url: str) -> ChangedError:
+    return ChangedError(f"{url} changed in the store while it was being read. Read it again from the start.")
 
 
 def range_error(url: str) -> StoreError:
@@ -65,7 +75,8 @@ def _equivalent(url: str, error: Exception) -> Exception:
     said = f"{type(error).__name__}: {str(error)[:300]}"
     if status == 412:
         return changed_error(url)
-    if status in (401, 403) or isinstance(error, PermissionError) or "Credentials" in kinds:
+    forbidden = isinstance(error, PermissionError) or str(error).startswith("Forbidden: ")  # as gcsfs says it
+    if status in (401, 403) or forbidden or "Credentials" in kinds:
         return DeniedError(f"Access to {url} is denied ({said}). Check the credentials and permissions.")
     if "Timeout" in kinds:
         return TimedOutError(f"{url} timed out. If the store is only slow, allow it more seconds.")
@@ -73,7 +84,7 @@ def _equivalent(url: str, error: Exception) -> Exception:
         return TransientError(
             f"The connection for {url} failed ({said}). Check the endpoint and the network."
         )
-    if status == 404 or isinstance(error, FileNotFoundError):
+    if status == 404 or isinstance(error, (FileNotFoundError, NotADirectoryError)):
         return NotFoundError(f"{url} was not found ({said}). Check the name.")
     return StoreError(f"Cannot use {url} ({said}). Check the name and the options.")
 
@@ -89,7 +100,8 @@ def _status(error: BaseException) -> int | None:
     if isinstance(response, dict):  # botocore
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     else:
-        status = getattr(error, "status_code", None) or getattr(error, "status", None)
+        places = ((error, "status_code"), (error, "status"), (response, "status_code"), (error, "code"))
+        status = next(filter(None, (getattr(owner, name, None) for owner, name in places)), None)
     return status if isinstance(status, int) else None
 
 

@@ -13,9 +13,9 @@ from headrace._io.inflate import fastest, new_inflater
 from headrace._io.layers import Layer, damaged
 from headrace._io.selection import Blocks, Selection, follow_links, link_target, safe_name
 from headrace._io.source import BytesSource, SequentialSource, SliceSource, Source, is_described
-from headrace._io.spool import with_random_access
 from headrace._io.stream import Stream
 from headrace._io.zip_directory import Directory, Entry, broken
+from headrace._io.zip_ranges import seekable_zip, with_bytes
 
 _STORED, _DEFLATED, _LZMA = 0, 8, 14
 _CODECS = {_DEFLATED: "deflate", 12: "bz2", _LZMA: "lzma", 20: "zstd", 93: "zstd", 95: "lzma"}
@@ -29,7 +29,7 @@ _USUAL_EXTRA = 64
 
 def zip_blocks(source: Source, selection: Selection, position: int | None, limits: Limits) -> Blocks:
     """Yield the files of a zip, links to them included, in the order of its directory."""
-    source = with_random_access(source, limits)
+    source = seekable_zip(source, limits)
     layer, directory = Layer(source, limits), Directory(source)
     named: dict[str, Entry] = {}
     length, produced = source.size() or 0, 0
@@ -39,11 +39,13 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
             named.update((safe_name(each.name), each) for _, each in directory.entries() if _is_file(each))
         return named.get(link_target(entry.name, _target(source, entry)) or "")
 
-    for start, entries in _groups(directory, position or 0):
+    for start, entries, archive in with_bytes(
+        source, _groups(directory, position or 0), selection, _span, limits
+    ):
         records: list[tuple[str, Any]] = []
         window, base = b"", 0
         if selection.as_bytes and entries and 0 < (span := _span(entries[0], entries[-1])) <= _SMALL_MEMBER:
-            window, base = source.window_at(entries[0].offset, span)
+            window, base = archive.window_at(entries[0].offset, span)
         for path, listed in zip(selection.paths([entry.name for entry in entries]), entries, strict=True):
             if path is None:
                 continue
@@ -53,10 +55,10 @@ def zip_blocks(source: Source, selection: Selection, position: int | None, limit
             produced += (size := entry.size)
             if size > _SMALL_MEMBER:
                 layer.check(path, entry.stored, size)
-                records.append((path, Stream(_LargeMember(path, source, layer, entry))))
+                records.append((path, Stream(_LargeMember(path, archive, layer, entry))))
             else:  # a damaged member stays a stream, and so raises at its own turn
                 data = _quickly(entry, window, base) if window else None
-                records.append((path, data or Stream(_SmallMember(path, source, layer, entry))))
+                records.append((path, data or Stream(_SmallMember(path, archive, layer, entry))))
         layer.expanded(length, produced)
         yield start, records
     selection.warn_of_lost_links()

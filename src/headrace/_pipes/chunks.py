@@ -10,6 +10,7 @@ from headrace._core.errors import SizeError
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._io.stream import Stream, source_of
+from headrace._pipes.ahead import can_look_ahead, open_ahead
 from headrace._pipes.batching import check_sizes
 from headrace._pipes.reading import Reading, named_data, named_stream, read_each
 
@@ -41,7 +42,13 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
         return item if type(item) is tuple and len(item) == 2 else named_data(item, self)
 
     def _whole(self, cursor: Cursor) -> Iterator[tuple[str, Any]]:
-        for item in cursor.through(self.datapipe, wants_bytes=True):
+        if can_look_ahead(cursor, self.datapipe):
+            items, upstream = open_ahead(cursor, self.datapipe, cursor.saved)
+            cursor.save = upstream.current_mark
+            cursor.follow(upstream)
+        else:
+            items = cursor.through(self.datapipe, wants_bytes=True)
+        for item in items:
             try:
                 name, data = item if type(item) is tuple and len(item) == 2 else named_data(item, self)
                 if type(data) is not bytes:

@@ -17,6 +17,7 @@ from headrace._core.errors import ArgumentTypeError, CheckpointError
 from headrace._core.marks import Mark
 from headrace._io.local import open_local
 from headrace._io.stream import Stream, as_stream
+from headrace._pipes.ahead import can_look_ahead, open_ahead
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -49,7 +50,8 @@ def _blocks(
     cursor: Cursor, source: Iterable[Any], begin: Callable[[Any, Mark], Reading[T]]
 ) -> Iterator[Iterator[T]]:
     mark, resume_at, route = cursor.saved_or((None, 0, {}))
-    files, upstream = cursor.open(source, mark)
+    ahead = can_look_ahead(cursor, source)
+    files, upstream = open_ahead(cursor, source, mark) if ahead else cursor.open(source, mark)
     # What save() and where() read. They must not hold the reading itself, or it could not be dropped.
     name, stamp, locate = "", None, None
     position: Mark = None

@@ -9,19 +9,26 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from headrace._core.errors import ArgumentError, HeadraceError, redact
-from headrace._io.network import Network, drive_id, is_drive, name_in
+from headrace._io.network import Network, drive_id, is_drive, name_in, safe_name
+from headrace._io.patterns import Pattern, in_store
 from headrace._store.atomic import WriteError, write_atomically
 from headrace._store.layout import identity, make_key, place
 from headrace._store.locks import Lock
 from headrace._store.records import is_intact, remember
+
+if TYPE_CHECKING:
+    from headrace._io.buckets import Buckets
 
 _ORIGIN_VERSION = 1
 
 
 def default_name(url: str) -> str:
     """Return the last part of the URL's path, or the id of a file on Google Drive."""
+    if in_store(url):  # a key is not quoted, and has no query
+        return safe_name(Pattern.of(url).name) or "download"
     return (is_drive(url) and drive_id(url)) or name_in(url) or "download"
 
 
@@ -40,7 +47,10 @@ class Download:
         home: The cache, from ``settings.cache_home``.
         root: The folder to keep the file in, if not the cache.
         origin: Where the file is published, if ``urls`` only stand in for that.
+        buckets: The way to those of ``urls`` that are not http(s).
     """
+
+    buckets: Buckets | None = None
 
     def __init__(
         self,
@@ -52,8 +62,10 @@ class Download:
         network: Network,
         *,
         origin: str | None = None,
+        buckets: Buckets | None = None,
     ) -> None:
-        self.origin = origin or urls[0]
+        self.origin = origin or (buckets.address(urls[0]) if buckets and in_store(urls[0]) else urls[0])
+        self.buckets = buckets
         self.urls, self.digests, self.name = urls, digests, name
         self.home, self.root, self.network = home, root, network
         self.key = make_key("download", *(max(digests.items()) if digests else ("url", self.origin)))
@@ -95,7 +107,9 @@ class Download:
                 if url in failures and not getattr(failures[url], "transient", False):
                     continue
                 try:
-                    return Fetch(url, network, self.path, self.digests, resumable=exclusive).run()
+                    return Fetch(
+                        url, network, self.path, self.digests, resumable=exclusive, buckets=self.buckets
+                    ).run()
                 except WriteError:
                     raise
                 except HeadraceError as error:

@@ -13,17 +13,25 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from threading import RLock
+from typing import TYPE_CHECKING
 
 from headrace._core.errors import ChecksumError
+from headrace._io.connections import blocks_of
 from headrace._io.drive import DriveFile
 from headrace._io.hashing import Expected, Hasher
 from headrace._io.http_errors import ChangedError, changed_error
 from headrace._io.http_file import RemoteFile, Version
 from headrace._io.local import FileSource
 from headrace._io.network import Network
+from headrace._io.patterns import in_store
+from headrace._io.store_errors import ChangedError as ObjectChangedError
 from headrace._store.atomic import AtomicFile, WriteError, write_atomically
 from headrace._store.layout import beside, make_key
 from headrace._store.leftovers import remove
+
+if TYPE_CHECKING:
+    from headrace._io.buckets import Buckets
+    from headrace._io.object_file import ObjectFile
 
 _NOTE_VERSION = 1
 _MOST_FRESH_STARTS = 2
@@ -33,14 +41,23 @@ class Fetch:
     """``resumable`` says that no other process can be writing the part."""
 
     def __init__(
-        self, url: str, network: Network, path: str, digests: Mapping[str, str], *, resumable: bool
+        self,
+        url: str,
+        network: Network,
+        path: str,
+        digests: Mapping[str, str],
+        *,
+        resumable: bool,
+        buckets: Buckets | None = None,
     ) -> None:
+        self._buckets = buckets if in_store(url) else None
         self._url, self._network, self._path, self._digests = url, network, path, digests
         folder, self._name = os.path.split(path)
         self._part = beside(os.path.join(folder, f".{self._name}"), ".headrace-part") if resumable else None
         self._note = self._part and beside(self._part, ".json")
         # A link that is signed anew has another query, and a digest will tell if it is another file.
-        self._source = make_key(url.partition("?")[0] if digests else url, dict(digests))
+        source = self._buckets.address(url) if self._buckets else url.partition("?")[0] if digests else url
+        self._source = make_key(source, dict(digests))
 
     def run(self) -> dict[str, str]:
         """Put the verified file at its path, and return its digests."""
@@ -62,22 +79,25 @@ class Fetch:
     def _fill(self, file: AtomicFile) -> dict[str, str]:
         version, fresh_starts = self._noted_version() if file.size else None, 0
         while True:
-            remote = DriveFile(self._url, self._network, version)
+            remote = (self._buckets.file if self._buckets else DriveFile)(self._url, self._network, version)
             remote.digest_follows = bool(self._digests)
             try:
                 digests = self._copy(remote, file, file.size if version else 0)
                 for algorithm, digest in self._digests.items():
                     Expected(self._url, algorithm, digest).check(digests[algorithm])
                 return digests
-            except (ChangedError, ChecksumError):
+            except (ChangedError, ObjectChangedError, ChecksumError) as error:
                 self._drop_note()
                 version, fresh_starts = None, fresh_starts + 1
-                if not remote.joined or fresh_starts > _MOST_FRESH_STARTS:
+                if (
+                    isinstance(error, ChecksumError) and not remote.joined
+                ) or fresh_starts > _MOST_FRESH_STARTS:
                     raise
 
-    def _copy(self, remote: RemoteFile, file: AtomicFile, offset: int) -> dict[str, str]:
+    def _copy(self, remote: RemoteFile | ObjectFile, file: AtomicFile, offset: int) -> dict[str, str]:
         """Keep the file's first ``offset`` bytes, and add the rest."""
-        with Hasher(self._digests or ["sha256"]) as hasher, closing(remote.blocks(offset)) as blocks:
+        blocks = blocks_of(remote, offset) if isinstance(remote, RemoteFile) else remote.blocks(offset)
+        with Hasher(self._digests or ["sha256"]) as hasher, closing(blocks):
             first = next(blocks)  # before the part is touched: this host may be dead, and another finish it
             if offset:
                 for block in FileSource(file.temporary).blocks():

@@ -1,0 +1,65 @@
+"""A large file from a web server: over one connection while that is fast, and over several once it is not.
+
+The parts are handed on in order. So a download is hashed in one pass, and what a killed one leaves is a
+plain beginning of the file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+from time import monotonic
+
+from headrace._core.errors import HeadraceError
+from headrace._io.http_errors import ChangedError
+from headrace._io.http_file import RemoteFile
+from headrace._io.parts import DOWNLOAD_AHEAD, DOWNLOAD_PART, in_order
+
+_LARGE = 16 << 20
+# More connections cost more CPU than they save time, unless one is slower than this.
+_FAST_BYTES_A_SECOND = 200 << 20
+_JUDGED_AFTER_SECONDS = 0.25
+
+
+def blocks_of(file: RemoteFile, offset: int) -> Generator[tuple[int, bytes], None, None]:
+    """Like ``file.blocks(offset)``."""
+    with closing(file.blocks(offset)) as blocks:
+        start, block = next(blocks)
+        size, first, waited, may_split = file.pin().size or 0, start, 0.0, True
+        while True:
+            yield start, block
+            if not block:
+                return
+            offset = start + len(block)
+            is_slow = waited >= _JUDGED_AFTER_SECONDS and offset - first < waited * _FAST_BYTES_A_SECOND
+            if may_split and is_slow and size - offset >= _LARGE and (may_split := _has_ranges(file, offset)):
+                break
+            began = monotonic()
+            start, block = next(blocks)
+            waited += monotonic() - began
+
+    def read_range(start: int, length: int) -> bytes:
+        return b"".join(file.span(start, start + length))
+
+    try:
+        with closing(in_order(read_range, offset, size, 1, DOWNLOAD_PART, DOWNLOAD_AHEAD)) as blocks:
+            for start, block in blocks:
+                offset = start + len(block)
+                yield start, block
+        return
+    except ChangedError:
+        raise
+    except HeadraceError:  # some servers allow a client one connection only
+        file.release()
+    yield from file.blocks(offset)
+
+
+def _has_ranges(file: RemoteFile, offset: int) -> bool:
+    """Try a second connection while the first is still open."""
+    try:
+        return file.seeks and any(list(file.span(offset, offset + 1, retries=0)))
+    except ChangedError:
+        raise
+    except HeadraceError:
+        file.release()
+        return False

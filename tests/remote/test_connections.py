@@ -1,0 +1,102 @@
+"""Large downloads over several connections."""
+
+import hashlib
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from support.server import Cut, Hold, Repeated, Status
+
+import headrace as hr
+from headrace._io import connections
+
+DATA = random.Random(1).randbytes(24 << 20)
+AS_IF_SLOW = {"_JUDGED_AFTER_SECONDS": 0, "_FAST_BYTES_A_SECOND": 1e18}
+SCRIPT = f"""if True:
+    import sys, headrace as hr, headrace._io.connections
+    vars(hr._io.connections).update({AS_IF_SLOW})
+    def peak():
+        return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+    before = peak()
+    list(hr.download(sys.argv[1]))
+    print(peak() - before)
+"""
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    for name, value in AS_IF_SLOW.items():
+        monkeypatch.setattr(connections, name, value)
+
+
+def downloaded(url, content=None):
+    [path] = hr.download(url, sha256=content and hashlib.sha256(content).hexdigest())
+    return Path(path).read_bytes()
+
+
+def test_a_slow_connection_is_joined_by_others(server):
+    together, hold = threading.Barrier(3, timeout=30), Hold(1000)
+    threading.Thread(target=lambda: (hold.reached.wait(30), time.sleep(0.6), hold.release())).start()
+    faults = [hold, None, None, *[lambda request: (together.wait(), None)[1]] * 3]
+    assert downloaded(server.add("a", DATA, etag='"1"', faults=faults).url, DATA) == DATA
+    assert len(server.requests) > 6 and not together.broken
+
+
+def test_a_fast_connection_is_left_alone(server, monkeypatch):
+    monkeypatch.setattr(connections, "_JUDGED_AFTER_SECONDS", 0)
+    monkeypatch.setattr(connections, "_FAST_BYTES_A_SECOND", 1)
+    assert downloaded(server.add("a", DATA).url) == DATA and len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"faults": [None, None, None, Status(503), Cut(0), Status(429)]},
+        {"ranges": False},
+        {"etag": False},
+        {"faults": [None, Status(503)]},
+        {"faults": [None, None, None, Status(403)]},
+    ],
+    ids=["faults", "no ranges", "only a digest", "one connection", "refused later"],
+)
+def test_any_server_gives_the_file(server, slow, options):
+    assert downloaded(server.add("a", DATA, **{"etag": '"1"', **options}).url, DATA) == DATA
+
+
+def test_a_file_that_changes_midway_is_fetched_anew(server, slow):
+    file = server.add("a", DATA, etag='"1"')
+    file.faults = [*[None] * 8, lambda request: vars(file).update(body=DATA[::-1], etag='"2"')]
+    assert downloaded(file.url) == DATA[::-1]
+
+
+@linux
+def test_after_kill_9_about_only_the_rest_is_fetched(server, slow):
+    def held_late(request):
+        return (
+            Hold(0)
+            if int(request.headers.get("Range", "=0-").partition("=")[2].partition("-")[0]) > 14e6
+            else None
+        )
+
+    file, home = server.add("a", DATA, etag='"1"', always=held_late), Path(os.environ["HEADRACE_HOME"])
+    with subprocess.Popen([sys.executable, "-c", SCRIPT, file.url]) as child:
+        while sum(part.stat().st_size for part in home.rglob("*.headrace-part")) < 14e6:
+            assert child.poll() is None
+            time.sleep(0.02)
+        child.kill()
+    file.always = None
+    server.requests.clear()
+    assert downloaded(file.url) == DATA and server.bytes_sent <= len(DATA) - 14e6
+
+
+@linux
+def test_memory_grows_by_under_32_mib(server):
+    url = server.add("a", Repeated(bytes(1 << 20), 200 << 20)).url
+    growth = int(subprocess.check_output([sys.executable, "-c", SCRIPT, url]))
+    assert growth < 32 << 10 and len(server.requests) > 50
