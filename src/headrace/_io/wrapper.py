@@ -47,6 +47,7 @@ class StreamWrapper(metaclass=ABCMeta):  # noqa: B024  (an ABC so that headrace'
             v.close()
 
     def close(self, *args: Any, **kwargs: Any) -> None:
+        """Close the stream, and tell its parent."""
         if self.closed:
             return
         self.closed = True

@@ -27,12 +27,15 @@ class DataChunk(list[T]):
 
     @property
     def items(self) -> list[T]:
+        """The batch itself."""
         return self
 
     def raw_iterator(self) -> Iterator[T]:
+        """The same as ``iter(batch)``."""
         return iter(self)
 
     def as_str(self, indent: str = "") -> str:
+        """Return the ``str`` of each item, in brackets."""
         return f"{indent}[{', '.join(map(str, self))}]"
 
 

@@ -110,6 +110,7 @@ class FullSync(IterDataPipe[T]):
         return {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
 
     def is_replicable(self) -> bool:
+        """False: ``DataLoader2`` runs this step in the main process, not in each worker."""
         return False
 
     def pause(self) -> None:

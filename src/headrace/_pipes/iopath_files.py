@@ -33,6 +33,7 @@ class _Managed(IterDataPipe[T]):
 
     @property
     def pathmgr(self) -> Any:
+        """The iopath ``PathManager`` that this pipe uses."""
         return self._paths.manager
 
     def register_handler(self, handler: Any, allow_override: bool = False) -> None:

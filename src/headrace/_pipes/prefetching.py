@@ -74,6 +74,7 @@ class Prefetcher(IterDataPipe[T]):
             reader.pause()
 
     def resume(self) -> None:
+        """Read ahead again, after ``pause``."""
         for _, reader in self._readers:
             reader.resume()
 

@@ -37,8 +37,11 @@ __all__ = [
 
 T_co = TypeVar("T_co", covariant=True)
 SERIALIZED_DATAPIPE_KEY_NAME = "serialized_datapipe"
+"""The key of the pickled pipe in a state."""
 READING_SERVICE_STATE_KEY_NAME = "reading_service_state"
+"""The key of the reading service's own checkpoint in a state."""
 RANDOMNESS_STATE_KEY_NAME = "randomness_state"
+"""The key of the seeds and the position in a state."""
 
 
 class DataLoader2(Generic[T_co]):

@@ -34,10 +34,12 @@ class SeedGenerator:
         self._shared, self._own = (derive(seed, "shared"), 0), (derive(seed, "own"), 0)  # key and count
 
     def generate_shared_seed(self) -> int:
+        """Return the next seed of the stream that all workers share."""
         self._shared = self._shared[0], self._shared[1] + 1
         return derive(*self._shared)
 
     def generate_seed(self) -> int:
+        """Return the next seed of this worker's own stream."""
         self._own = self._own[0], self._own[1] + 1
         return derive(*self._own)
 

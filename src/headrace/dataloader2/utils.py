@@ -6,5 +6,7 @@ __all__ = ["WorkerInfo"]
 
 
 class WorkerInfo(NamedTuple):
+    """How many workers there are, and which of them this is."""
+
     num_workers: int
     worker_id: int

@@ -13,7 +13,9 @@ from headrace._core.pipe import IterDataPipe
 from headrace._core.rewiring import rewire
 
 DataPipe: TypeAlias = IterDataPipe[Any] | MapDataPipe[Any]
+"""The type of a pipe of either kind."""
 DataPipeGraph: TypeAlias = dict[int, tuple[DataPipe, "DataPipeGraph"]]
+"""The type of a graph: ``{id(pipe): (pipe, the graph of its sources)}``."""
 
 
 def traverse_dps(datapipe: DataPipe) -> DataPipeGraph:

@@ -79,6 +79,10 @@ def _of_each_file(fact: Callable[[_Resource], str | None]) -> dict[str, Any]:
 
 
 DATASETS: dict[str, Callable[..., Any]] = {name: globals()[name] for name in sorted(_DECLARED)}
+"""Each dataset's function, by its name."""
 URLS = _of_each_file(lambda file: file._hosts()[0])
-MD5 = _of_each_file(lambda file: file.md5 or file.sha256)  # as in torchtext, Multi30k's are SHA-256
+"""By dataset: the URL of its one file, or a dict of them."""
+MD5 = _of_each_file(lambda file: file.md5 or file.sha256)
+"""By dataset: the digest of its one file, or a dict of them. As in torchtext, Multi30k's are SHA-256."""
 NUM_LINES = {each.name: dict(each.counts) for each in _DECLARATIONS}
+"""By dataset: the published number of samples in each split."""
