@@ -65,7 +65,7 @@ class TorchIterNode(TorchNode[T]):
 
 
 class TorchMapNode(TorchNode[T]):
-    pass
+    _reader, _place = MapDataPipe._reader, MapDataPipe._place
 
 
 def connect(data: ModuleType) -> None:
