@@ -243,6 +243,22 @@ def test_a_stored_copy_listing_and_ledger_are_read(monkeypatch, folder):
         assert ledger.total == 519
 
 
+def test_a_forked_child_follows_its_parents_download(server, start):
+    url = server.add("a", DATA, faults=[hold := Hold(2 * MB)]).url
+    program = """
+import os, zlib
+first = stream.read(9)
+if os.fork():
+    print("forked"), os.wait()
+else:
+    print(zlib.crc32(first + stream.read()))
+"""
+    assert (child := start(url, program)).stdout.readline().strip() == "forked"
+    hold.release()
+    assert int(child.stdout.read()) == zipfile.crc32(DATA)
+    assert len(server.requests) == 1
+
+
 def test_a_failed_download_leaves_nothing(server, folder, monkeypatch):
     monkeypatch.setenv("HEADRACE_RETRIES", "0")
     file = server.add("a", DATA, faults=[Cut(MB)], always=Status(404))

@@ -63,6 +63,7 @@ class Body:
         self._decode = self._shelved = False
         self._lock, self._used = threading.Lock(), next(_clock)
         self.close = weakref.finalize(self, _close, self._used, response)
+        self.close.atexit = False  # it would wait for a thread that is reading, or that a fork left behind
         if response.is_redirect:  # left unfollowed, and requests has read it already
             self._held, self._coding = response.content, ""
         elif (length := response.raw.length_remaining) is not None:

@@ -45,7 +45,7 @@ class Mapper(IterDataPipe[T]):
     """
 
     _itemwise = True
-    rng: Library | None = None
+    _generator_library: Library | None = None  # not "rng", which a subclass may have its own use for
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Mapper(IterDataPipe[T]):
     ) -> None:
         if rng is not None:
             generator_maker(rng)
-            self.rng = rng
+            self._generator_library = rng
         check_arity(fn, input_col, extra=rng is not None)
         self.datapipe = datapipe
         self.fn = fn
@@ -66,8 +66,8 @@ class Mapper(IterDataPipe[T]):
         self.output_col = single_column(input_col, output_col)
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        if self.rng is not None:
-            return self._with_generators(cursor, generator_maker(self.rng))
+        if self._generator_library is not None:
+            return self._with_generators(cursor, generator_maker(self._generator_library))
         return map_each(cursor, self.datapipe, replacing_columns(self.fn, self.input_col, self.output_col))
 
     def _with_generators(self, cursor: Cursor, generator: Callable[[int], Any]) -> Iterator[T]:
@@ -90,7 +90,7 @@ class Mapper(IterDataPipe[T]):
             number += 1
 
     def _settings(self) -> dict[str, Any]:
-        return self._named("fn", "input_col", "output_col", "rng")
+        return {**self._named("fn", "input_col", "output_col"), "rng": self._generator_library}
 
     def __len__(self) -> int:
         return source_length(self.datapipe)
