@@ -22,15 +22,11 @@ from headrace._io.network import is_http
 from headrace._io.patterns import expand_braces, is_url, local_files
 from headrace._io.stream import Stream
 from headrace._loader.roles import RECORD_READERS
-from headrace._pipes.cached_input import input_of
 from headrace._pipes.cached_step import Promise
 from headrace._pipes.disk_cache import _nearest_holder
 from headrace._pipes.files import Files, _http_source
 from headrace._pipes.saving import path_for
 from headrace._pipes.wrapping import IterableWrapper
-from headrace._store.copies import Copies, shelf_in
-from headrace._store.layout import make_key
-from headrace._store.user_entry import Rules, UserEntry
 
 _SAME_FILES = (
     "check_hash", "concat", "on_disk_cache", "prefetch", "set_length", "sharding_filter", "shuffle",
@@ -115,7 +111,7 @@ class Peek:
                 self.caches[step] = Level()
                 urls = list(filter(is_url, pipe._names()))
                 if all(map(is_http, urls)):  # the copy of an object in a bucket is kept under its version
-                    self._count(step, [_has_copy(pipe._copies, url) for url in urls])
+                    self._count(step, [pipe._copies.has(url) for url in urls])
             return [_named(name, pipe) for name in pipe._names()]
         if form == "indexed":
             self.caches[step] = Level()
@@ -177,6 +173,8 @@ class Peek:
                 step.pipe._catalogue = index._open()
 
     def _in_users_cache(self, step: Step) -> list[File] | None:
+        from headrace._store.user_entry import Rules, UserEntry
+
         holder = _nearest_holder(step.pipe.datapipe)
         names = self._given(next(each for each in step.above() if each.pipe is holder))
         unchecked = Rules(holder._home, None, holder.hash_type, None, None)  # checking would read the files
@@ -201,14 +199,12 @@ def _names_in(patterns: list[str]) -> list[str]:
     return names
 
 
-def _has_copy(copies: Copies, url: str) -> bool:
-    return os.path.isfile(shelf_in(copies.home).whole(make_key("copy", url)))
-
-
 def _named(path: Any, files: Files | None = None) -> File:
     name = os.fspath(path)
 
     def promise(step: Any) -> Promise:
+        from headrace._pipes.cached_input import input_of
+
         item: Any = name
         if files and is_http(name) and files._copies is None:  # a copy is known only by its content
             item = name, Stream(_http_source(name, files._network))

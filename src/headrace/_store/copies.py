@@ -37,6 +37,9 @@ class Copies(NamedTuple):
         """Return the file at ``url``. ``open_remote`` must pickle, and is not called while a copy is whole."""
         return CopySource(url, shelf_in(self.home, self.limit), make_key("copy", url), open_remote)
 
+    def has(self, url: str) -> bool:
+        return os.path.isfile(shelf_in(self.home).whole(make_key("copy", url)))
+
     def listing(self, key: str, fetch: Callable[[], list[Any]]) -> list[Any]:
         """Return ``fetch()``, which is plain data, or what it last gave if the store cannot be reached."""
         from headrace._store.listings import fresh_or_kept
