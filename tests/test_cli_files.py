@@ -134,6 +134,8 @@ def test_an_error_page_under_an_archives_name_can_be_seen():
     ("name", "content", "kind", "records"),
     [
         ("a", b"one\r\n\r\nthree\r\nfour", "lines", ["one", "", "three"]),
+        ("a", b"a stray NUL, as exports leave\0\n", "lines", ["a stray NUL, as exports leave\0"]),
+        ("a", b"\3\x9c\xd1a", "bytes", [{"type": "binary data", "size": 4, "head": "039cd161"}]),
         ("a.txt", "Zoë\n".encode("utf-16"), "lines", ["Zoë"]),
         ("a.txt", b'{"a": 1}\n', "lines", ['{"a": 1}']),
         ("a.json", b'{\n "a": 1\n}', "lines", ["{", ' "a": 1', "}"]),
@@ -198,6 +200,9 @@ def test_peek_does_not_guess_an_encoding():
     assert "line 2" in result.error and "--encoding" in result.error
     assert result.out.endswith("Meier\n")
     assert peek("--encoding", "latin-1", "a.txt") == ["Meier", "Müller"]
+    write({"a.csv": "name,n\n".encode("utf-16-le")})
+    assert "UTF-16" in headrace("peek", "a.csv").error
+    assert peek("--encoding", "utf-16-le", "a.csv") == [["name", "n"]]
 
 
 def test_a_readers_warning_is_one_line():

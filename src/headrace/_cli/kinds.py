@@ -20,7 +20,7 @@ from headrace._io.tfrecord import payloads
 Members: TypeAlias = Iterator[tuple[str, Place]]
 
 _MEMBERS_SEEN = 24
-_SUFFIX = re.compile(r"\.(csv|tsv|txt|parquet|tfrecords?)(-\d+-of-\d+)?(\.(gz|bz2|xz|lzma|zstd?|lz4))*(\?|$)")
+_SUFFIX = re.compile(r"\.(csv|tsv|txt|jsonl|ndjson|parquet|tfrecords?)(-\d+-of-\d+)?(\.(gz|bz2|xz|lzma|zstd?|lz4))*(\?|$)")
 _FIRST_RECORD = re.compile(rb"(?s:.{4})\0{4}")  # a length below 4 GiB
 _TYPES = {
     rb"\xff\xd8\xff": "JPEG image",
@@ -55,10 +55,11 @@ def kind_of(place: Place, encoding: str = "utf-8") -> str:
     if not is_text(head, encoding):
         if head.startswith(b"PAR1") or suffix == "parquet":
             return "parquet"
-        return "members" if place.is_archive() else "bytes"
+        if suffix not in ("csv", "tsv", "jsonl", "ndjson"):  # their readers say what is wrong
+            return "members" if place.is_archive() else "bytes"
     if suffix in ("csv", "tsv"):
         return "csv"
-    if re.search(r"\.(jsonl|ndjson)\b", place.path.rpartition("/")[2].lower()):
+    if suffix in ("jsonl", "ndjson"):
         return "jsonl"
     line = _first_line(content, encoding)
     return "bytes" if line is None else "jsonl" if suffix != "txt" and _is_record(line) else "lines"
@@ -66,9 +67,12 @@ def kind_of(place: Place, encoding: str = "utf-8") -> str:
 
 def is_text(head: bytes, encoding: str = "utf-8") -> bool:
     encoding = choose_encoding(head, encoding)[0]
-    if encoding.startswith(("utf-16", "utf-32")):
-        return why_not_text("", head, encoding) is None
-    return b"\0" not in head and _known_type(head) is None and why_not_text("", head, encoding) is None
+    if _known_type(head) or why_not_text("", head, encoding):
+        return False
+    # Text may have a stray NUL, or be in another encoding, but both at once is binary data.
+    text = head.decode(encoding, "replace")
+    is_odd = re.search("[\0-\x08\x0e-\x1a]", text) and "\ufffd" in text[:-1]
+    return not is_odd and text.count("\0") <= len(text) // 20
 
 
 def type_of(head: bytes) -> str:
