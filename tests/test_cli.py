@@ -224,8 +224,10 @@ def test_get_fills_the_cache_that_a_program_reads(server):
 
 def test_get_pairs_digests_with_urls_and_goes_on_after_a_wrong_one(server):
     urls = [server.add(name, name.encode()).url for name in "abc"]
-    digests = [part for data in (b"a", b"other", b"c") for part in ("--sha256", sha256(data))]
-    result = headrace("get", *urls, *digests, "--output", "out")
+    pairs = zip(urls, map(sha256, (b"a", b"other", b"c")), strict=True)
+    result = headrace(
+        "get", *(part for url, digest in pairs for part in (url, "--sha256", digest)), "-o", "out"
+    )
     assert "checksum" in result.error.lower()
     assert result.out.splitlines() == [os.path.abspath("out/a"), os.path.abspath("out/c")]
     assert sorted(os.listdir("out")) == ["a", "c"]

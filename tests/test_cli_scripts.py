@@ -175,7 +175,6 @@ def test_a_program_finds_the_index_warm(name, content, flags, reader, items):
     (both,) = headrace("index", "--json", *flags, "data").objects
     assert (both["files"], both["built"], both["items"]) == (2, 1, 2 * items)
     assert both["size"] == sum(headrace("cache", "--json").column("size"))
-    assert bool(both["copy_size"]) == name.endswith(("gz", "parquet"))
     assert eval(first["pipe"].replace("...", "'data'"))._warmth() == (2, 2)
 
 

@@ -11,6 +11,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from io import StringIO
 
 from headrace._cli import cache, datasets, get, index, ls, peek, reports, run
 from headrace._cli.arguments import Parser, ShowVersion
@@ -48,6 +49,8 @@ def parser() -> Parser:
 
 
 def _without_tracebacks(arguments: Namespace) -> int:
+    if sys.stdout is None:  # it was closed
+        sys.stdout = StringIO()
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     try:

@@ -23,6 +23,8 @@ class Parser(ArgumentParser):
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         arguments, unknown = super().parse_known_args(args, namespace)
+        while unknown and hasattr(arguments, "paths") and not unknown[0].startswith("-"):
+            arguments.paths.append(unknown.pop(0))  # argparse takes none after a flag
         if unknown:  # here, so that the message points at the subcommand's help
             self.error(f"unrecognized arguments: {' '.join(unknown)}")
         return arguments, unknown

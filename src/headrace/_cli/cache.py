@@ -146,18 +146,8 @@ def _entries() -> list[Entry]:
     from headrace._index import folders
     from headrace._store import inventory
 
-    found = inventory.entries(home := cache_home())
-    for index in folders.entries(home):
-        check = partial(_verify_index, index) if index.size else lambda: None
-        remove = partial(inventory.remove_unless_locked, index.folder)
-        place = "indexes", index.source or ("unreadable" if index.size else "unfinished"), index.folder
-        found.append(inventory.Entry(*place, index.size, index.last_use, check, remove, not index.size))
-        found += inventory.leftovers_in("indexes", index.folder)
+    found = inventory.entries(cache_home()) + folders.entries(cache_home())
     return sorted(found, key=lambda entry: entry.used)
-
-
-def _verify_index(index: Any) -> str | None:
-    return None if index.is_sound() else "it is truncated, or has the wrong checksum"
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -26,7 +27,12 @@ examples:
 
 def add_to(commands: Any) -> None:
     parser = add_command(commands, "get", get, _HELP)
-    parser.add_argument("urls", nargs="+", metavar="URL", help="it may hold a range, such as {00..15}")
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="URL",
+        help="http(s), s3:// and so on; it may hold a range, such as {00..15}",
+    )
     for flag in ("--sha256", "--md5"):
         parser.add_argument(flag, action="append", metavar="HEX", help="the digest; give one for each URL")
     parser.add_argument(
@@ -39,18 +45,19 @@ def get(arguments: Namespace) -> int:
     from headrace._io.patterns import expand_braces
     from headrace._pipes.downloading import download
 
-    urls = [url for pattern in arguments.urls for url in expand_braces(pattern)]
+    urls = [url for pattern in arguments.paths for url in expand_braces(pattern)]
     options: dict[str, Any] = {name: _by_url(urls, name, vars(arguments)[name]) for name in ("sha256", "md5")}
     options |= {"mirrors": arguments.mirror or (), "root": arguments.output}
     download(urls, **options)  # refuses a bad digest or a clash of names before anything is fetched
     failures = Failures()
     for url in urls:
         with failures:
-            (path,) = download(url, **options)
-            if arguments.json:
-                say_json({"url": masked(url), "path": path, "size": os.path.getsize(path)})
-            else:
-                say(path)
+            for path in download(url, **options):
+                if arguments.json:
+                    say_json({"url": masked(url), "path": path, "size": os.path.getsize(path)})
+                else:
+                    say(path)
+                sys.stdout.flush()  # the next may take hours
     return failures.status
 
 

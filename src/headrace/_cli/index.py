@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 from argparse import Namespace
-from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
 from headrace._cli.arguments import add_command
 from headrace._cli.output import Failures, say, say_json, size_text
-from headrace._core.errors import ArgumentError
+from headrace._core.errors import ArgumentError, NotFoundError
 
 _READERS: dict[str, dict[str, dict[str, Any]]] = {
     "lines": {"readlines": {"decode": True}},
@@ -45,11 +44,12 @@ def add_to(commands: Any) -> None:
 
 def index(arguments: Namespace) -> int:
     failures = Failures()
-    targets = [path for path in arguments.paths if _is_target(path)]
-    for names in _alike([path for path in arguments.paths if path not in targets]):
-        with failures:
-            _say(_built(*_reader_for(names, arguments.kind)), arguments.json)
-    for target in targets:
+    groups = _alike(patterns := [path for path in arguments.paths if not _is_target(path)])
+    for names in groups:
+        with failures:  # a bucket lists a pattern at once, but names one by one
+            reader = _reader_for(names[0], names if len(groups) > 1 else patterns, arguments.kind)
+            _say(_built(*reader), arguments.json)
+    for target in filter(_is_target, arguments.paths):
         with failures:
             for facts in _built_for(target):
                 _say(facts, arguments.json)
@@ -64,21 +64,25 @@ def _alike(patterns: list[str]) -> list[list[str]]:
     """Return the files by their suffix, so that only one of each group has to be looked into."""
     from headrace._pipes.files import Files
 
+    try:
+        names = Files(patterns)._names() if patterns else []
+    except NotFoundError as error:
+        raise NotFoundError(f"{error} Only whole files can be indexed, not those in an archive.") from None
     groups: dict[str, list[str]] = {}
-    for name, _ in Files(patterns) if patterns else ():
+    for name in names:
         suffix = re.search(r"(\.[^./\\]*)?(\.(gz|bz2|xz|lzma|zstd?|lz4))?$", name.partition("?")[0].lower())
         groups.setdefault(suffix[0] if suffix else "", []).append(name)
     return list(groups.values())
 
 
-def _reader_for(names: list[str], kind: str | None) -> tuple[Any, str]:
-    """Return the indexed pipe for these files, and its code."""
+def _reader_for(example: str, patterns: list[str], kind: str | None) -> tuple[Any, str]:
+    """Return the indexed pipe for files that are like ``example``, and its code."""
     from headrace._cli.kinds import kind_of, look_for_samples
     from headrace._cli.places import places
     from headrace._io.codecs import DecodedSource
     from headrace._pipes.files import Files
 
-    first = next(places(names[0]))
+    first = next(places(example))
     if kind is None and (kind := kind_of(first)) == "members" and look_for_samples(first.members())[0]:
         kind = "samples"
     if kind not in _READERS:
@@ -91,14 +95,14 @@ def _reader_for(names: list[str], kind: str | None) -> tuple[Any, str]:
     if "load_from_archive" not in steps and isinstance(first.content, DecodedSource):
         steps = {"decompress": {}, **steps}
     first.content.release()
-    pipe, code = Files(names), "hr.files(...)"
+    pipe, code = Files(patterns), "hr.files(...)"
     for form, options in {**steps, "indexed": {}}.items():
         pipe = getattr(pipe, form)(**options)
         code += f".{form}({', '.join(f'{name}={value!r}' for name, value in options.items())})"
     return pipe, code
 
 
-def _built_for(target: str) -> Iterator[dict[str, Any]]:
+def _built_for(target: str) -> list[dict[str, Any]]:
     from headrace._cli.scripts import loaded
     from headrace._core.graph import Graph
     from headrace._loader.loader import Loader
@@ -111,7 +115,7 @@ def _built_for(target: str) -> Iterator[dict[str, Any]]:
         built = [_built(node, target, None if number else started) for number, node in enumerate(nodes)]
     if not built:
         raise ArgumentError(f"{target} has no .indexed() step, so there is nothing to index.")
-    return iter(built)
+    return built
 
 
 def _built(pipe: Any, code: str, started: float | None = None) -> dict[str, Any]:
@@ -123,8 +127,7 @@ def _built(pipe: Any, code: str, started: float | None = None) -> dict[str, Any]
         "files": files,
         "built": files - warm,
         "items": items,
-        "size": sum(entry.size for entry in entries),
-        "copy_size": sum(entry.copy_size for entry in entries),
+        "size": sum(entry.bytes for entry in entries),
         "seconds": perf_counter() - started,
     }
 
@@ -137,7 +140,6 @@ def _say(facts: dict[str, Any], as_json: bool) -> None:
         return
     warm = facts["files"] - facts["built"]
     done = f", {warm:,} of them indexed already" if facts["built"] else ", indexed already"
-    copies = f", of which {size_text(facts['copy_size'])} is copied data" if facts["copy_size"] else ""
     say(facts["pipe"])
     say(f"  {plural(facts['items'], 'item')} in {plural(facts['files'], 'file')}{done if warm else ''}")
-    say(f"  {size_text(facts['size'])} in the cache{copies}; {facts['seconds']:.1f} s")
+    say(f"  {size_text(facts['size'])} in the cache; {facts['seconds']:.1f} s")

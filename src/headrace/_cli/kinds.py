@@ -20,7 +20,9 @@ from headrace._io.tfrecord import payloads
 Members: TypeAlias = Iterator[tuple[str, Place]]
 
 _MEMBERS_SEEN = 24
-_SUFFIX = re.compile(r"\.(csv|tsv|txt|jsonl|ndjson|parquet|tfrecords?)(-\d+-of-\d+)?(\.(gz|bz2|xz|lzma|zstd?|lz4))*(\?|$)")
+_SUFFIX = re.compile(
+    r"\.(csv|tsv|txt|jsonl|ndjson|parquet|tfrecords?)(-\d+-of-\d+)?(\.(gz|bz2|xz|lzma|zstd?|lz4))*(\?|$)"
+)
 _FIRST_RECORD = re.compile(rb"(?s:.{4})\0{4}")  # a length below 4 GiB
 _TYPES = {
     rb"\xff\xd8\xff": "JPEG image",

@@ -127,7 +127,7 @@ def _inside(archives: Iterator[Place], outer: str, inner: str) -> Iterator[Place
                 yield place
     if not found:
         raise NotFoundError(
-            f"Nothing in {outer} matches {inner}. To see what it holds, use 'headrace ls -r'."
+            f"Nothing in {outer} matches {inner}. Give its whole path, as 'headrace ls -r' shows it."
         )
 
 

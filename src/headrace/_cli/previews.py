@@ -35,7 +35,7 @@ class Previews:
             try:
                 self._show(place, kind, records(place, kind, self._encoding))
             except DecodeError as error:
-                raise DecodeError(f"{error} Here, that is --encoding.") from None
+                raise DecodeError(str(error).replace("encoding=", "--encoding=")) from None
             return
         members, are_samples = place.members(), self._kind == "samples"
         if self._kind is None:

@@ -96,9 +96,9 @@ def _pipe_in(module: ModuleType, where: str, name: str) -> Any:
     for part in name.split("."):
         if not hasattr(value, part):
             known = [f"{where}:{key}" for key, each in vars(module).items() if _can_run(each)]
-            problem = f"{where} has no {name}" if name else f"Say which pipe of {where} to use"
-            advice = f"Try {' or '.join(known)}" if known else f"In {where}:NAME, name {_WANTED}"
-            raise NotFoundError(f"{problem}. {advice}. What its __main__ block makes is not seen.")
+            problem = f"{where} has no {name}" if name else f"Add :NAME to {where}"
+            advice = f"Try {' or '.join(known)}" if known else f"Name {_WANTED}, outside its __main__ block"
+            raise NotFoundError(f"{problem}. {advice}.")
         value = getattr(value, part)
     if callable(value) and not _can_run(value):
         if needed := _needed_arguments(value):
