@@ -160,6 +160,15 @@ def test_a_size_that_is_not_octal_digits_is_an_error(size):
         read(patched(tar_of(MEMBERS), 124, size))
 
 
+@pytest.mark.parametrize("power", [40, 62, 63, 87])
+@pytest.mark.parametrize("flag", [b"0", b"D"])
+def test_an_impossible_size_is_an_error_in_a_users_file_object(power, flag, tmp_path):
+    data = patched(patched(tar_of(MEMBERS), 124, b"\x80" + (2**power).to_bytes(11, "big")), 156, flag)
+    (tmp_path / "a").write_bytes(data)
+    with open(tmp_path / "a", "rb") as file, pytest.raises(tarfile.ReadError, match="truncated"):
+        list(IterableWrapper([("a", file)], deepcopy=False).load_from_archive().read_from_stream())
+
+
 def test_members_with_pax_times_resume_and_are_checked():
     members = {str(n): b"x" * 300 * n for n in range(1, 9)}
     data = tar_of(members, mtime=1.5)

@@ -87,6 +87,15 @@ def test_a_zip64_record_with_extensible_data(monkeypatch):
     assert read(bytes(data[: at + 56] + extension + data[at + 56 :])) == list(MEMBERS.items())
 
 
+@pytest.mark.parametrize("offset", [2**40, 2**63, 2**64 - 1])
+def test_an_impossible_offset_is_an_error(offset, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 3)
+    data = bytearray(zip_of({"a": b"first", "b": b"second"}))
+    struct.pack_into("<Q", data, data.index(b"PK\6\6") - 8, offset)
+    with pytest.raises(zipfile.BadZipFile, match="corrupt"):
+        read(bytes(data))
+
+
 def test_a_last_name_that_looks_like_a_zip64_locator():
     members = {**MEMBERS, "PK\6\7" + "x" * 16: b"1"}
     assert read(zip_of(members)) == list(members.items())

@@ -87,7 +87,7 @@ def _record(body: bytes) -> bytes:
 
 
 def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
-    """Keep the blocks in line, perhaps move one, and put checksums and the lengths of pax records right."""
+    """Keep the blocks in line, perhaps move one or change a field, and put checksums and the lengths of pax records right."""
     blocks = [original[at : at + 512].ljust(512, b"\0") for at in range(0, len(original), 512)]
     changed = next((n for n, block in enumerate(blocks) if not mutated.startswith(block, 512 * n)), None)
     if changed is None or not blocks:
@@ -100,6 +100,12 @@ def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
         blocks[changed] = (
             blocks[changed][:156] + bytes(random.sample(b"01257xgLKSDVM\0", 1)) + blocks[changed][157:]
         )
+    elif chance < 0.35:
+        at, huge = (
+            random.choice((124, 386, 398, 483)),
+            b"\x80" + (2 ** random.randrange(88)).to_bytes(11, "big"),
+        )
+        blocks[changed] = blocks[changed][:at] + huge + blocks[changed][at + 12 :]
     else:
         blocks[changed] = mutated[512 * changed :][:512].ljust(512, b"\0")
     for n, block in enumerate(blocks):

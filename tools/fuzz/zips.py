@@ -37,6 +37,10 @@ def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
     """Put an extreme number in a field, or else put offsets, names and the sums of stored members right."""
     if random.random() < 0.3 and original:
         at, width = random.randrange(len(original)), random.choice((1, 2, 4, 8))
+        if width == 8 and (
+            fields := [found.end() for found in re.finditer(rb"\x01\0[\x08\x10\x18]\0", original)]
+        ):
+            at = random.choice(fields) + random.choice((0, 8, 16))  # in a zip64 extra field
         return original[:at] + random.choice(_EDGES).to_bytes(8, "little")[:width] + original[at + width :]
     data = bytearray(mutated)
     local, central, end = (

@@ -14,6 +14,12 @@ from headrace._io.spool import spool
 COPIED_AT_ONCE = 4 << 20
 
 
+def cut_within(tar: Source, member: str) -> ReadError:
+    return damaged(
+        "tar", f"{tar.name} is truncated: it ends within the member {member}. Fetch the file again."
+    )
+
+
 class Member(Source):
     """``length`` bytes from ``start`` of a tar, read from it on demand."""
 
@@ -32,19 +38,13 @@ class Member(Source):
             return b""
         if data := self.parent.read_at(self.start + offset, min(size, self.length - offset)):
             return data
-        raise self.cut()
+        raise cut_within(self.parent, self.name)
 
     def read_rest(self, offset: int) -> bytes:
         if (size := self.length - offset) <= 0:
             return b""
         data = self.parent.read_at(self.start + offset, size)
         return data if len(data) == size else data + self.read_fully(offset + len(data), size - len(data))
-
-    def cut(self) -> ReadError:
-        return damaged(
-            "tar",
-            f"{self.parent.name} is truncated: it ends within the member {self.name}. Fetch the file again.",
-        )
 
     def size(self) -> int:
         return self.length

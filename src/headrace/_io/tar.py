@@ -12,7 +12,7 @@ from zlib import adler32
 
 from headrace._core.settings import Limits
 from headrace._io.layers import Layer
-from headrace._io.members import COPIED_AT_ONCE, Member, PassingMember, SparseMember
+from headrace._io.members import COPIED_AT_ONCE, Member, PassingMember, SparseMember, cut_within
 from headrace._io.selection import Blocks, Selection, follow_links, link_target, safe_name
 from headrace._io.source import Source
 from headrace._io.spool import Copy, spool, spool_bytes
@@ -21,6 +21,7 @@ from headrace._io.tar_headers import FILE, HARD_LINK, OTHER, Entry, Headers, is_
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 4 << 10, 256 << 10
 _LARGE_MEMBER = 32 << 10  # cheaper to read by itself than to copy out of a window
+_HUGE_MEMBER = 1 << 30
 # The name, the size, the checksum with the type, the first byte of the name's prefix.
 _FIELDS = Struct("100s24x12s12x9s188xB").unpack_from
 # Looking a field up is several times faster than parsing it, and few values occur.
@@ -59,7 +60,9 @@ def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entr
             yield _Batch(offset, names, spans, window, base)
         if entry is None:
             return
-        _, kind, _, start, stored, _, _ = entry
+        _, kind, name, start, stored, _, _ = entry
+        if stored >= _HUGE_MEMBER and stored > ((source.random_access and source.size()) or 1 << 62):
+            raise cut_within(source, name)  # a user's file object would allocate that much, or fail to seek
         if kind != OTHER:
             yield entry
         offset = start + stored + -stored % 512
@@ -161,9 +164,9 @@ class _Archive:
             whole = self.selection.as_bytes and not sparse
             if whole and len(data := self.source.read_fully(start, size)) == size:
                 return [(path, data)]
-            member = Member(path, self.source, self.layer, start, size)
             if whole:
-                raise member.cut()
+                raise cut_within(self.source, path)
+            member = Member(path, self.source, self.layer, start, size)
             return [(path, self._stream(entry, self._lasting(member)))]
         if self.source.rewindable and _leads_to(entry):
             self._links = self._links or _Links(self.source, self.layer, self.selection)

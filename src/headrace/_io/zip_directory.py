@@ -123,12 +123,15 @@ class Directory:
             raise broken(self._source, "is corrupt: its directory has a damaged entry, or is encrypted")
         return 4 + width + int.from_bytes(following[:width], "little")
 
-    def _widened(self, extra: bytes, *numbers: int) -> list[int]:
+    def _widened(self, extra: bytes, *numbers: int) -> tuple[int, int, int]:
         field = _extra_field(extra, _ZIP64_TAG)
         if len(field) < 8 * numbers.count(_IN_ZIP64):
             raise broken(self._source, "is corrupt: a member lacks its zip64 sizes")
         wide = iter(unpack_from(f"<{len(field) // 8}Q", field))
-        return [next(wide) if number == _IN_ZIP64 else number for number in numbers]
+        size, stored, offset = (next(wide) if number == _IN_ZIP64 else number for number in numbers)
+        if offset > self._start:  # a user's file object may fail to seek so far
+            raise broken(self._source, "is corrupt: a member lies past its directory")
+        return size, stored, offset
 
 
 def _extra_field(extra: bytes, wanted: bytes) -> bytes:
