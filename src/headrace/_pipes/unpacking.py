@@ -46,23 +46,24 @@ class Unpacker(CachedStep):
         self._home, self._limits = cache_home(), Limits.from_environment()
 
     def _promises(self, cursor: Cursor) -> Iterator[Promise]:
-        return read_each(cursor, promised(self.source_datapipe), self._begin)
-
-    def _begin(self, item: Any, position: Mark) -> Reading[Promise]:
         from headrace._store.folders import CachedFolder
         from headrace._store.layout import identity, make_key
 
-        archive = input_of(item, self, self._home, self._limits)
-        key = make_key("unpack", archive.identity, sorted(set(self.masks)))
-        folder = CachedFolder(self._home, "unpacked", key, archive.fetch, self._extract)
-        names = folder.names()
-        promises = [
+        key: str
+        folder: CachedFolder
+
+        def begin(item: Any, position: Mark) -> Reading[str]:
+            nonlocal key, folder
+            archive = input_of(item, self, self._home, self._limits)
+            key = make_key("unpack", archive.identity, sorted(set(self.masks)))
+            folder = CachedFolder(self._home, "unpacked", key, archive.fetch, self._extract)
+            reading = listing(archive.name, folder.names(), str)
+            return reading._replace(locate=lambda _, names, at: f"{archive.name}, {names[at]}")
+
+        # One at a time: a list of promises would take twice the memory of the manifest.
+        return (
             Promise(name.rpartition("/")[2], identity("unpacked", key, name), partial(folder.path, name))
-            for name in names
-        ]
-        stamp = listing(archive.name, names, str).stamp
-        return Reading(
-            archive.name, iter([(None, promises)]), stamp, lambda _, __, at: f"{archive.name}, {names[at]}"
+            for name in read_each(cursor, promised(self.source_datapipe), begin)
         )
 
     def _extract(self, archive: Source, draft: Draft) -> None:
