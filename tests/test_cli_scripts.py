@@ -99,6 +99,20 @@ in_workers = hr.Loader(pipe.map(neighbour.same), workers=2, start_method={method
     assert (json.loads(out)["items"], json.loads(out)["workers"]) == (4, 2)
 
 
+def test_an_error_that_a_worker_cannot_send_keeps_its_message():
+    more = """
+class Odd(Exception):
+    def __init__(self, text, more):
+        super().__init__(text)
+def odd(number):
+    raise Odd("no good", 1)
+failing = hr.Loader(pipe.map(odd), workers=1)
+"""
+    write({"odd.py": SCRIPT + more})
+    error = as_process("profile", "odd.py:failing").error
+    assert "Odd: no good In step Mapper(odd)" in error and "Traceback" not in error
+
+
 def test_the_cache_is_seen_as_the_script_itself_leaves_it():
     script = """
 import headrace as hr

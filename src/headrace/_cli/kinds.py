@@ -19,7 +19,7 @@ from headrace._io.tfrecord import payloads
 
 Members: TypeAlias = Iterator[tuple[str, Place]]
 
-_MEMBERS_SEEN = 24
+_MEMBERS_SEEN, _SAMPLES_SEEN = 48, 4
 _SUFFIX = re.compile(
     r"\.(csv|tsv|txt|jsonl|ndjson|parquet|tfrecords?)(-\d+-of-\d+)?(\.(gz|bz2|xz|lzma|zstd?|lz4))*(\?|$)"
 )
@@ -112,7 +112,7 @@ def _is_record(line: str) -> bool:
 
 
 def look_for_samples(members: Members) -> tuple[bool, Members]:
-    """Say whether an archive's first two samples have two suffixes in common. Return all the members too."""
+    """Say whether two of an archive's first samples have two suffixes in common. Return all the members too."""
     seen = []
     for name, place in islice(members, _MEMBERS_SEEN):
         seen.append((name, place))
@@ -122,4 +122,6 @@ def look_for_samples(members: Members) -> tuple[bool, Members]:
         samples = [{part[2] for part in sample} for _, sample in groupby(parts, lambda part: part[1])]
         if len(samples) > 1 and len(samples[-2] & samples[-1]) > 1:
             return True, chain(seen, members)
+        if len(samples) > _SAMPLES_SEEN:
+            break
     return False, chain(seen, members)

@@ -83,7 +83,8 @@ def complain(message: str) -> None:
 def one_line(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror and not isinstance(error, HeadraceError):
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    message = " ".join(line.strip() for line in str(error).split("\n"))
+    text = re.sub(r"Traceback \(most recent call last\):\n( .*\n)*", "", str(error))  # a worker's
+    message = " ".join(line.strip() for line in text.strip().split("\n"))
     return message if isinstance(error, HeadraceError) else f"{type(error).__name__}: {message}".rstrip(": ")
 
 

@@ -122,13 +122,13 @@ def _needed_arguments(function: Any) -> list[str]:
 def _told(error: BaseException, file: str | None) -> str:
     """Return the error in one line, with the last line of the user's file on its way, and its step."""
     if isinstance(error, SystemExit):
-        message = f"The script exited ({error.code}) before its pipe was done with. Is it under __main__?"
+        message = f"The script exited with {error.code!r}. Move what ends it into its __main__ block."
     else:
-        message = one_line(error).partition(" Traceback (most recent call last):")[0]
+        message = one_line(error)
     # A worker's traceback is in the text, after the frames of this process.
     trace = "".join(traceback.format_exception(error))
     if file and (lines := re.findall(rf'File "{re.escape(os.path.abspath(file))}", line (\d+)', trace)):
         message = f"{file}, line {lines[-1]}: {message}"
-    if step := re.search(r"^In step .*", trace, re.MULTILINE):
+    if (step := re.search(r"^In step .*", trace, re.MULTILINE)) and step[0] not in message:
         message = f"{message.rstrip('.')}. {step[0]}."
     return message
