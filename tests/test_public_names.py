@@ -1,32 +1,18 @@
-"""Every public name is kept for ever, so adding one is a decision."""
+"""Every public name is kept for ever, so removing or changing one fails, and adding one is a decision."""
 
-import inspect
-import pkgutil
+import subprocess
+import sys
+from pathlib import Path
 
-import headrace as hr
-
-
-def test_the_public_modules_and_top_level_names():
-    modules = {module.name for module in pkgutil.iter_modules(hr.__path__) if not module.name.startswith("_")}
-    assert modules == {"compat", "dataloader2", "datapipes", "datasets", "ray", "resources", "testing"}
-    assert hr.__all__ == [
-        "CheckpointError",
-        "HeadraceError",
-        "IterDataPipe",
-        "Loader",
-        "download",
-        "explain",
-        "files",
-        "mix",
-        "profile",
-    ]
+TESTS = Path(__file__).parent
 
 
-def test_the_loaders_surface():
-    assert [name for name in dir(hr.Loader) if not name.startswith("_")] == [
-        "close", "dropped", "epoch", "load_state_dict", "state_dict",
-    ]  # fmt: skip
-    assert list(inspect.signature(hr.Loader).parameters) == [
-        "pipe", "workers", "seed", "lanes", "rank", "world_size", "uneven",
-        "start_method", "prefetch", "pin_memory", "timeout", "restarts",
-    ]  # fmt: skip
+def test_the_public_names_and_signatures_are_those_pinned():
+    # In a new process, since other tests register functional forms of their own.
+    program = [sys.executable, TESTS.parent / "tools" / "public_api.py"]
+    present = set(subprocess.check_output(program, text=True).splitlines())
+    pinned = set((TESTS / "public_api.txt").read_text(encoding="utf-8").splitlines())
+    assert sorted(pinned - present) == [], "Programs use these. At most, add a keyword-only argument."
+    assert sorted(present - pinned) == [], (
+        "If users need these: python tools/public_api.py > tests/public_api.txt"
+    )
