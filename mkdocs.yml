@@ -1,0 +1,78 @@
+site_name: headrace
+use_directory_urls: false  # so that the site can be read from files, too
+strict: true
+hooks: [tools/mkdocs_hooks.py]  # adds index.md, contributing.md and reference/
+watch: [README.md, CONTRIBUTING.md]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # nothing comes from another host
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
+extra_css: [style.css]
+
+markdown_extensions:
+  - attr_list
+  - def_list
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+nav:
+  - Start:
+      - Overview: index.md
+      - Pipes: pipes.md
+      - Other libraries: comparison.md
+  - Fetch data:
+      - Downloads: downloads.md
+      - Buckets and stores: stores.md
+      - The cache: cache.md
+  - Read files:
+      - Archives: archives.md
+      - Lines, CSV and JSON: text.md
+      - Other formats: formats.md
+      - Read by index: indexed.md
+  - Train:
+      - Epochs and resume: resume.md
+      - Workers: workers.md
+      - Ranks and Ray: ranks.md
+      - Shuffle globally: shuffle.md
+      - Mix and pack: mixing.md
+      - Errors and bad samples: errors.md
+  - Use a dataset:
+      - Ready datasets: datasets.md
+      - Vision datasets: vision.md
+      - Your own dataset: own-dataset.md
+  - Inspect and tune:
+      - Explain and profile: inspecting.md
+      - The command: command.md
+      - Limits and defaults: limits.md
+      - Speed: speed.md
+  - Move from TorchData:
+      - What changes: migration.md
+      - With torch: torch.md
+      - DataLoader2: dataloader2.md
+  - Reference:
+      - Modules: reference.md
+      - headrace: reference/headrace.md
+      - datapipes.iter: reference/iter.md
+      - datapipes.map: reference/map.md
+      - datapipes: reference/datapipes.md
+      - datasets: reference/datasets.md
+      - resources: reference/resources.md
+      - dataloader2: reference/dataloader2.md
+      - ray: reference/ray.md
+      - testing: reference/testing.md
+      - compat: reference/compat.md
+  - Contribute:
+      - Contributing: contributing.md
+      - Architecture: architecture.md
