@@ -9,7 +9,6 @@ from headrace._insight.kinds import DECOMPRESSORS, chain_above, is_reader, is_st
 from headrace._insight.peeking import Peek
 from headrace._insight.sheet import plural
 from headrace._insight.steps import Step
-from headrace._io.archives import ARCHIVES, kind_by_suffix
 from headrace._loader.points import is_users
 from headrace._pipes.hub import Hub
 from headrace._pipes.shuffling import Shuffler
@@ -105,6 +104,8 @@ def _of_reader(step: Step, peek: Peek) -> Replay:
 
 
 def _is_compressed(name: str) -> bool:
+    from headrace._io.archives import ARCHIVES, kind_by_suffix
+
     kind = kind_by_suffix(name)
     return (
         not name.partition("?")[0].lower().endswith(".tar")
