@@ -23,7 +23,7 @@ LINEAR = 13
 FLAT, FLAT_SLACK_MIB = 1.5, 8
 HEADER = ["Workload", "Seconds", "At 10 times", "Ratio", "Memory (MiB)", "At 10 times", "Ratio", "Result"]
 
-# The rows of a line share their input. The resume and Caltech rows compare sizes themselves.
+# An input is kept for the rows of its line. The resume and Caltech rows compare sizes themselves.
 GROUPS = [
     ["ints"],
     ["small.tar", "old-small.tar", "index-small.tar", "indexed-small.tar"],
@@ -36,7 +36,8 @@ GROUPS = [
     ["index-data.jsonl"],
     ["data.csv", "index-data.csv"],
     ["download"],
-    ["unpack"],
+    ["unpack", "shuffled-jpeg.tar.gz"],
+    ["mix", "pack-concat", "pack-best-fit"],
     ["workers-ints"],
     ["workers-arrays"],
     ["workers-jpegs"],
