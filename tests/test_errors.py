@@ -121,3 +121,8 @@ def test_a_limit_that_is_no_number_is_refused(monkeypatch):
     monkeypatch.setenv("HEADRACE_MAX_NESTING", "deep")
     with pytest.raises(ValueError, match="HEADRACE_MAX_NESTING must be a whole number"):
         Limits.from_environment()
+
+
+def test_a_query_is_masked_even_after_a_space_in_the_path():
+    error = hr.HeadraceError("Cannot read https://host/a b.tar?token=secret. Is it there? Try again.")
+    assert str(error) == "Cannot read https://host/a b.tar?token=***. Is it there? Try again."

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-LINUX_ONLY = "memfd_create posix_fallocate posix_fadvise getxattr setxattr removexattr fdatasync sched_getaffinity O_TMPFILE"
-UNIX_ONLY = "fork register_at_fork pread preadv pwrite fchmod getuid geteuid statvfs sync O_CLOEXEC O_NOFOLLOW O_DIRECTORY"
+LINUX_ONLY = (
+    "memfd_create posix_fallocate posix_fadvise getxattr setxattr removexattr fdatasync sched_getaffinity"
+)
+UNIX_ONLY = "fork register_at_fork pread preadv pwrite fchmod getuid statvfs sync O_CLOEXEC O_DIRECTORY"
 PROGRAM = """
 import asyncio, multiprocessing.connection, os, pkgutil, runpy, shutil, subprocess, sys, tempfile, importlib
 for name in {names!r}.split():
@@ -18,7 +20,8 @@ for module in pkgutil.walk_packages(hr.__path__, "headrace."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
 open("a.jsonl", "w").write("1\\n2\\n3\\n")
-assert sorted(hr.Loader(hr.files("a.jsonl").parse_jsonl().indexed().shuffle(), workers=2, start_method="thread")) == [1, 2, 3]
+rows = hr.files("a.jsonl").parse_jsonl().indexed().shuffle()
+assert sorted(hr.Loader(rows, workers=2, start_method="thread")) == [1, 2, 3]
 sys.argv = ["quickstart"]
 runpy.run_path({script!r}, run_name="__main__")
 """

@@ -207,3 +207,7 @@ def test_torchs_stream_wrapper_is_treated_like_ours(tmp_path):
         opened = theirs.FileLister(str(tmp_path)).open_files(mode)
         assert list(opened.parse_csv()) == [["1", "2"], ["3", "4"]]
     assert list(theirs.StreamReader(hr.files(tmp_path))) == [(str(tmp_path / "a.csv"), b"1,2\n3,4\n")]
+
+
+def test_a_loader_reads_a_map_pipe_of_torchs():
+    assert list(hr.Loader(their_maps.SequenceWrapper("abc"), lanes=2)) == ["a", "b", "c"]

@@ -11,8 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from headrace._cli.arguments import add_command
-from headrace._cli.output import masked, say, say_json, say_table, size_text
-from headrace._core.errors import ArgumentError
+from headrace._cli.output import say, say_json, say_table, size_text
+from headrace._core.errors import ArgumentError, redact
 from headrace._core.settings import cache_home
 
 if TYPE_CHECKING:
@@ -171,7 +171,7 @@ def _with_progress(found: list[Entry], shown: bool = True) -> Iterator[list[Entr
 def _facts(entry: Entry) -> dict[str, Any]:
     return {
         "kind": entry.kind,
-        "name": masked(entry.name),
+        "name": redact(entry.name),
         "path": entry.path,
         "size": entry.bytes,
         "used": entry.used,
@@ -188,7 +188,7 @@ def _show(found: Sequence[Entry], as_json: bool, summary: str) -> None:
     for entry in found:
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.used))
         state = " (unfinished)" if entry.is_leftover and entry.name != "unfinished" else ""
-        rows.append((entry.kind, size_text(entry.bytes), used, masked(entry.name) + state))
+        rows.append((entry.kind, size_text(entry.bytes), used, redact(entry.name) + state))
     say_table(rows, numbers=[1])
     say(summary)
 

@@ -8,8 +8,8 @@ from argparse import Namespace
 from typing import Any
 
 from headrace._cli.arguments import add_command
-from headrace._cli.output import Failures, masked, say, say_json
-from headrace._core.errors import ArgumentError
+from headrace._cli.output import Failures, say, say_json
+from headrace._core.errors import ArgumentError, redact
 
 _HELP = """download files, verified and resumable, and print their paths
 
@@ -54,7 +54,7 @@ def get(arguments: Namespace) -> int:
         with failures:
             for path in download(url, **options):
                 if arguments.json:
-                    say_json({"url": masked(url), "path": path, "size": os.path.getsize(path)})
+                    say_json({"url": redact(url), "path": path, "size": os.path.getsize(path)})
                 else:
                     say(path)
                 sys.stdout.flush()  # the next may take hours

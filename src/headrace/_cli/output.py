@@ -24,18 +24,8 @@ def escaped(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1].replace(r"\udc", r"\x"), text)
 
 
-def masked(text: str) -> str:
-    """Mask the secrets in URLs, even in one that was typed with a space in its path.
-
-    >>> masked("https://host/a b.tar?token=secret")
-    'https://host/a b.tar?token=***'
-    """
-    start, mark, rest = redact(text).partition("://")
-    return start + mark + re.sub(r"\?[\w.-]+=\S*", lambda query: redact(f"x://{query[0]}")[4:], rest)
-
-
 def shown(text: str) -> str:
-    return escaped(masked(text))
+    return escaped(redact(text))
 
 
 def say(line: str = "") -> None:

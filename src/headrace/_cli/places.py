@@ -9,9 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 from glob import escape, has_magic
 
-from headrace._cli.output import masked
 from headrace._cli.ranged import with_ranges
-from headrace._core.errors import NotFoundError
+from headrace._core.errors import NotFoundError, redact
 from headrace._core.settings import Limits
 from headrace._io.archives import ARCHIVES, kind_by_content, kind_by_suffix, members, uncompressed
 from headrace._io.network import is_http
@@ -67,7 +66,7 @@ def _cuts(path: str) -> list[tuple[str, str]]:
 def _files(pattern: str) -> Iterator[Place]:
     limits = Limits.from_environment()
     for name, stream in Files([pattern]):
-        yield Place(masked(name), source_of(stream), limits, is_named(name, pattern))
+        yield Place(redact(name), source_of(stream), limits, is_named(name, pattern))
         stream.close()
 
 

@@ -16,7 +16,10 @@ def redact(text: str) -> str:
     if ":/" not in text:
         return text
     text = re.sub(r"(?<=\w:/)(/?)[^/\s?#]*@", r"\1***@", text)
-    return re.sub(r"(\w:/[^\s?]*\?)(\S*[^\s'\".,:;)])", lambda url: url[1] + _mask_query(url[2]), text)
+    # A URL may have been typed with a space in its path, so any later query counts.
+    start, mark, rest = text.partition(":/")
+    rest = re.sub(r"(?<=\S)\?(\S*[^\s'\".,:;)])", lambda query: "?" + _mask_query(query[1]), rest)
+    return start + mark + rest
 
 
 def _mask_query(query: str) -> str:

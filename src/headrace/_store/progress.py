@@ -18,7 +18,8 @@ def progress(name: str, done: int, size: int | None) -> Iterator[Callable[[int],
 
     # Left alone, tqdm starts a thread and makes a semaphore, both of which outlive the bar.
     bar_type = type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": RLock()})
+    shown = "".join(letter if letter.isprintable() else "?" for letter in name)
     with bar_type(
-        desc=name, initial=done, total=size, unit="B", unit_scale=True, leave=False, miniters=1
+        desc=shown, initial=done, total=size, unit="B", unit_scale=True, leave=False, miniters=1
     ) as bar:
         yield bar.update
