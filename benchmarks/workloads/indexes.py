@@ -92,10 +92,12 @@ def _row(prefix, name, ways, target, **options):
 
 SHUFFLED = {"consume": sizes_and_last_bytes, "checksum": in_any_order}
 AGAINST_GRAIN = [headrace_later_epoch, grain_iterator, grain_batched, grain_by_index]
-INDEXED = ("small.tar", "jpeg.tar", "small.zip", "lines.txt", "data.csv", "data.jsonl")
+AGAINST_ORDER = [headrace_first_epoch, headrace_members]
+TARS = ("small.tar", "jpeg.tar")
+INDEXED = (*TARS, "small.zip", "lines.txt", "data.csv", "data.jsonl")
 
 ROWS = [
-    _row("indexed-", "small.tar", AGAINST_GRAIN, 2, prepares=True, **SHUFFLED),
-    _row("indexed-", "small.tar.gz", [headrace_first_epoch, headrace_members], 0.334, **SHUFFLED),
+    *(_row("indexed-", name, AGAINST_GRAIN, 2, prepares=True, **SHUFFLED) for name in TARS),
+    *(_row("indexed-", f"{name}.gz", AGAINST_ORDER, 0.334, **SHUFFLED) for name in TARS),
     *(_row("index-", name, [headrace_index, headrace_one_read], 0.77) for name in INDEXED),
 ]

@@ -109,9 +109,10 @@ def _encoded(name: str) -> bytes:
 def _sample(sample: dict[str, Any], skip: int) -> list[Any]:
     key, last = _encoded(sample.pop("__key__")[skip:]), 0
     record: list[Any] = [key]
-    for name, first, *rest in sample.values():
-        record.append((name[len(key) :], first - last, *rest))
-        last = first
+    for member in sample.values():
+        fields = list(member)
+        fields[0], fields[1], last = member[0][len(key) :], member[1] - last, member[1]
+        record.append(fields)
     return record
 
 
