@@ -206,13 +206,19 @@ def test_a_warm_cache_works_copied_and_read_only(home, tmp_path, monkeypatch):
 
 
 def test_a_copy_that_does_not_fit_is_refused(home, monkeypatch):
-    Path("big.gz").write_bytes(gzip.compress(b"x" * 200_000))
+    Path("big.gz").write_bytes(gzip.compress(b"x" * 5_000_000))
     assert "Cannot index big.gz: the disk is full" in run("build_on_a_small_disk", "big.gz")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="no room.*HEADRACE_HOME"):
         patch.setattr(drafts.shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1000, 990, 10))
         len(lines("big.gz"))
     assert not stored(home)
     assert len(lines("big.gz")) == 1
+
+
+def test_a_large_copy_is_written_in_order():
+    numbered = [f"{number:05}" * 400 for number in range(4000)]
+    Path("big.gz").write_bytes(gzip.compress("\n".join(numbered).encode(), 1))
+    assert list(lines("big.gz")) == numbered
 
 
 def test_many_files_need_few_descriptors():

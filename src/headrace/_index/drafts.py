@@ -5,16 +5,19 @@ from __future__ import annotations
 import errno
 import shutil
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from headrace._core.settings import Limits
 from headrace._index.folders import Folder
 from headrace._index.origins import Origin, codecs_over
 from headrace._index.sealed import Facts, SealedFile
 from headrace._io.codecs import DecodedSource
+from headrace._io.crew import Crew, Job
 from headrace._io.local import FileSource
 from headrace._io.source import SliceSource, Source
 from headrace._store.atomic import WriteError
 
+_WRITTEN_AT_ONCE = 2 << 20
 _HEADROOM = 64 << 20  # what a large copy leaves free on the disk
 
 
@@ -68,11 +71,7 @@ class Draft:
         try:
             with SealedFile(path) as file:
                 self._need(self.origin.size, 0)
-                checked = 0
-                for block in blocks:
-                    file.write(block)
-                    if file.size - checked >= _HEADROOM:
-                        self._need(2 * _HEADROOM, checked := file.size)
+                _write_behind(partial(self._append, file), blocks)
                 return self.seal(file, {}, dated=True)
         except WriteError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -84,6 +83,13 @@ class Draft:
                 ) from error
             raise
 
+    def _append(self, file: SealedFile, blocks: list[bytes]) -> None:
+        before = file.size
+        for block in blocks:
+            file.write(block)
+        if file.size // _HEADROOM > before // _HEADROOM:
+            self._need(2 * _HEADROOM, file.size)
+
     def _need(self, room: int, written: int) -> None:
         usage = shutil.disk_usage(self.folder.path)
         if usage.total and usage.free < room:  # some mounts report no size at all
@@ -92,6 +98,20 @@ class Draft:
     def seal(self, file: SealedFile, facts: Facts, *, dated: bool = False) -> Facts:
         self.origin.check()
         return file.seal({**facts, "source": self.origin.shown, "version": self.origin.version}, dated=dated)
+
+
+def _write_behind(write: Callable[[list[bytes]], None], blocks: Iterable[bytes]) -> None:
+    """Write some blocks on another thread while the next are made."""
+    crew, job, held, size = Crew(1), Job(lambda: None), [], 0
+    try:
+        for block in blocks:
+            held.append(block)
+            if (size := size + len(block)) >= _WRITTEN_AT_ONCE:
+                job.result()
+                job, held, size = crew.submit(partial(write, held)), [], 0
+    finally:
+        job.result()
+    write(held)
 
 
 class _Metered(Source):

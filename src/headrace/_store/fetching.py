@@ -8,11 +8,9 @@ from __future__ import annotations
 
 import json
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from itertools import chain
-from threading import RLock
 from typing import TYPE_CHECKING
 
 from headrace._core.errors import ChecksumError
@@ -28,6 +26,7 @@ from headrace._io.store_errors import ChangedError as ObjectChangedError
 from headrace._store.atomic import AtomicFile, WriteError, write_atomically
 from headrace._store.layout import beside, make_key
 from headrace._store.leftovers import remove
+from headrace._store.progress import progress
 
 if TYPE_CHECKING:
     from headrace._io.buckets import Buckets
@@ -106,7 +105,7 @@ class Fetch:
                 self._drop_note()
                 file.restart()
                 self._write_note(remote.pin())
-            with _progress(self._name, offset, remote.pin().size) as advance:
+            with progress(self._name, offset, remote.pin().size) as advance:
                 for start, block in chain([first], blocks):
                     new = block[file.size - start :]
                     hasher.update(new)
@@ -138,19 +137,3 @@ class Fetch:
     def _drop_note(self) -> None:
         if self._note:
             remove(self._note)
-
-
-@contextmanager
-def _progress(name: str, done: int, size: int | None) -> Iterator[Callable[[int], object]]:
-    """Give a function that counts bytes, on a progress bar if there is a terminal."""
-    if not getattr(sys.stderr, "isatty", bool)():
-        yield lambda count: None
-        return
-    from tqdm import tqdm
-
-    # Left alone, tqdm starts a thread and makes a semaphore, both of which outlive the bar.
-    bar_type = type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": RLock()})
-    with bar_type(
-        desc=name, initial=done, total=size, unit="B", unit_scale=True, leave=False, miniters=1
-    ) as bar:
-        yield bar.update
