@@ -1,7 +1,11 @@
-"""Serves ``/<times>/<path>`` on loopback: a file repeated, by sendfile, so that it takes almost no CPU."""
+"""Serves ``/<times>/<path>`` on loopback: a file repeated, by sendfile, so that it takes almost no CPU.
+
+It has ranges, as most servers do.
+"""
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -27,13 +31,22 @@ class Handler(BaseHTTPRequestHandler):
         if not times.isdecimal() or ".." in parts or not path.is_file():
             self.send_error(404)
             return
-        self.send_response(200)
-        self.send_header("Content-Length", str(int(times) * path.stat().st_size))
+        status = path.stat()
+        start, size = 0, int(times) * status.st_size
+        stop, span = size, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        if span and int(span[1]) < size:
+            start, stop = int(span[1]), min(size, int(span[2] or size) + 1)
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")
+        else:
+            self.send_response(200)
+        self.send_header("Content-Length", str(stop - start))
+        self.send_header("ETag", f'"{size}-{status.st_mtime_ns}"')
         self.end_headers()
         with path.open("rb") as file:
-            for _ in range(int(times)):
-                file.seek(0)
-                self.connection.sendfile(file)
+            while start < stop:
+                at = start % status.st_size
+                start += self.connection.sendfile(file, at, min(stop - start, status.st_size - at))
 
     def log_message(self, *message: object) -> None:
         pass

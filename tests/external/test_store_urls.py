@@ -13,12 +13,14 @@ import time
 import zipfile
 from pathlib import Path
 
+import fsspec
 import pytest
 from support.server import Cut, Hold, Stall, Status
 from support.stores import front
 
 import headrace as hr
-from headrace._io import buckets
+from headrace._io import buckets, store_errors
+from headrace._io.s3 import S3
 
 DATA = random.Random(0).randbytes(10_000_000)
 SLOW_DOWN = Status(
@@ -84,7 +86,7 @@ def test_a_bucket_that_cannot_be_listed_is_read_by_name(store):
 @pytest.mark.parametrize(
     ("pattern", "keys"),
     [
-        ("", ["a b+%41é#.txt", "d-old/x", "d/e/y", "d/x", "f[1]"]),
+        ("", ["a b+%41é#.txt", "d-old/x", "d/e/y", "d/x", "f[1]", "g::h"]),
         ("/d", ["d/e/y", "d/x"]),
         ("/d/", ["d/e/y", "d/x"]),
         ("/d*/x", ["d-old/x", "d/x"]),
@@ -94,7 +96,7 @@ def test_a_bucket_that_cannot_be_listed_is_read_by_name(store):
     ],
 )
 def test_folders_and_globs(store, pattern, keys):
-    for key in ("d/", "d/x", "d/e/y", "d/.hidden", "d-old/x", "f[1]", "a b+%41é#.txt"):
+    for key in ("d/", "d/x", "d/e/y", "d/.hidden", "d-old/x", "f[1]", "g::h", "a b+%41é#.txt"):
         store.put(key, key.encode())
     assert contents(store.root + pattern) == [(f"{store.root}/{key}", key.encode()) for key in keys]
 
@@ -114,6 +116,36 @@ def test_reads_go_on_at_their_offset_through_cuts_stalls_and_throttling(store, m
     stall.release()
     starts = [int(each.headers["Range"][6:].partition("-")[0]) for each in store.asked("get")]
     assert starts == sorted(starts) and starts[-1] > 1_000_000
+
+
+def test_passing_errors_are_known_by_their_code_and_retry_after_is_obeyed(store, monkeypatch):
+    monkeypatch.setattr(store_errors, "sleep", (waits := []).append)
+    timed_out = Status(400, body=b"<Error><Code>RequestTimeout</Code></Error>")
+    store.front.faults += [timed_out, Status(429, {"Retry-After": "7"})]
+    assert contents(store.put("a", b"a"))[0][1] == b"a" and waits == [0, 7]
+
+
+def test_a_page_of_a_listing_may_be_empty_and_unsorted(store):
+    def page(keys, more):
+        entries = "".join(f"<Contents><Key>{key}</Key><Size>0</Size></Contents>" for key in keys)
+        rest = f"<IsTruncated>{more}</IsTruncated><NextContinuationToken>t</NextContinuationToken>"
+        return Status(200, body=f"<ListBucketResult>{rest}{entries}</ListBucketResult>".encode())
+
+    store.front.listing_faults += [page("c", "true"), page("", "true"), page("ba", "false")]
+    assert [name[-1] for name, _ in hr.files(f"{store.root}/*")] == ["a", "b", "c"]
+
+
+def test_a_directory_bucket_is_listed_by_whole_folders(store, monkeypatch):
+    prefixes = []
+    monkeypatch.setattr(S3, "_pages", lambda self, url, Prefix, **rest: prefixes.append(Prefix) or ())
+    with pytest.raises(FileNotFoundError):
+        len(hr.files("s3://data--usw2-az1--x-s3/d/part-*"))
+    assert prefixes == ["d/"]
+
+
+def test_fsspecs_own_settings_apply(store, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": store.relay.url})
+    assert contents(store.put("a", b"a"))[0][1] == b"a" and not store.front.requests
 
 
 def test_endless_throttling_is_an_error(store, monkeypatch):

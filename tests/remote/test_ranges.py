@@ -50,6 +50,14 @@ def test_a_range_goes_on_at_its_offset(server, data):
     assert server.requests[-1].headers["Range"] == "bytes=1500-1999"
 
 
+def test_a_part_may_be_shorter_than_asked_and_need_not_repeat_the_date(server):
+    file = server.add("a", b"abcdef", etag=False, headers={"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"})
+    source = source_at(file.url)
+    assert source.read_range(0, 1) == b"a"
+    file.faults += [Status(206, {"Content-Range": "Bytes 2-3/6"}, b"cd")]
+    assert source.read_range(2, 3) == b"cde" and server.requests[-1].headers["Range"] == "bytes=4-4"
+
+
 def test_threads_share_a_source(server, data):
     source = source_at(server.add("a", data).url)
     with ThreadPoolExecutor(4) as pool:

@@ -52,7 +52,8 @@ class Buckets:
         self._listed_at = 0.0
 
     def store(self, url: str) -> S3 | FileSystems:
-        return self._stores[protocols_in(url)]
+        kind = protocols_in(url)
+        return self._stores.get(kind) or self._stores[kind[:1]]  # a listed key may have :: in it
 
     def address(self, url: str) -> str:
         """Return ``url``, with what tells its store from another that has the same names."""
@@ -125,7 +126,9 @@ def _store(protocols: tuple[str, ...], given: Mapping[str, Any]) -> S3 | FileSys
     options = {name: value for name, value in given.items() if name not in known or name in protocols}
     if len(protocols) > 1:
         return FileSystems(options)
-    options |= options.pop(protocols[0], {})
+    configured = _fsspec(protocols[0]).config.conf.get(protocols[0], {})  # as by FSSPEC_S3_ENDPOINT_URL
+    own = options.pop(protocols[0], {})
+    options = configured | options | own
     return S3(options=options) if protocols[0] in ("s3", "s3a") else FileSystems(options)
 
 

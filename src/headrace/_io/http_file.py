@@ -209,7 +209,7 @@ class RemoteFile:
                 and size is not None
                 and known.size in (None, size)
                 and response.raw.length_remaining in (None, stop - first)
-                and known.tag in ("", _tag(response))
+                and _is_of(known.tag, response)
                 and known.coding == coding_of(response)
             ):
                 self.version = known._replace(size=size)
@@ -273,6 +273,11 @@ class RemoteFile:
 
 def _tag(response: requests.Response) -> str:
     return response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
+
+
+def _is_of(tag: str, part: requests.Response) -> bool:
+    """An answer to If-Range must repeat an ETag, but may leave a date out (RFC 9110, 15.3.7)."""
+    return tag in ("", _tag(part)) or (not _tag(part) and timestamp(tag) is not None)
 
 
 def _is_strong(response: requests.Response) -> bool:

@@ -76,6 +76,7 @@ class S3:
 
     def entries(self, folder: str, start: str, deep: bool) -> Iterator[tuple[str, Version | None]]:
         bucket, prefix = _bucket_and_key(folder)
+        start = "" if bucket.endswith("--x-s3") else start  # a directory bucket lists only whole folders
         level = {} if deep else {"Delimiter": "/"}
         for page in self._pages(folder, Bucket=bucket, Prefix=prefix + start, **level):
             yield from ((each["Prefix"][len(prefix) : -1], None) for each in page.get("CommonPrefixes", ()))

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import random
 import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from headrace._core.errors import HeadraceError, NotFoundError, ReadError, redact
 from headrace._io.crew import sleep
 from headrace._io.network import Network
 
 T = TypeVar("T")
-_FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
+_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.5, 30.0, 600.0
 # aiohttp, botocore, urllib3 and the rest share no base class for a broken connection, only these words.
 _BROKEN = re.compile("Connect|Disconnected|Incomplete|Payload|ProtocolError|NetworkError")
+# S3 and its kin may send these with status 400.
+_PASSING_CODES = re.compile("RequestTimeout|PriorRequestNotComplete|Throttl|SlowDown|LimitExceeded")
+_jitter = random.SystemRandom()  # so that workers that were throttled together do not come back together
 
 
 class StoreError(HeadraceError, OSError, ValueError):
@@ -80,7 +84,8 @@ def _equivalent(url: str, error: Exception) -> Exception:
         return DeniedError(f"Access to {url} is denied ({said}). Check the credentials and permissions.")
     if "Timeout" in kinds:
         return TimedOutError(f"{url} timed out. If the store is only slow, allow it more seconds.")
-    if status in (408, 429) or status >= 500 or _BROKEN.search(kinds):
+    codes = " ".join(str(_answer(cause).get("Error", {}).get("Code")) for cause in causes)
+    if status in (408, 429) or status >= 500 or _BROKEN.search(kinds) or _PASSING_CODES.search(codes):
         return TransientError(
             f"The connection for {url} failed ({said}). Check the endpoint and the network."
         )
@@ -93,6 +98,22 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__
+
+
+def _answer(error: BaseException) -> dict[str, Any]:
+    """Return what the server said, if the error is botocore's."""
+    response = getattr(error, "response", None)
+    return response if isinstance(response, dict) else {}
+
+
+def _asked_wait(error: BaseException) -> float:
+    """Return the seconds that a Retry-After header names, or 0."""
+    for cause in _causes(error):
+        headers = _answer(cause).get("ResponseMetadata", {}).get("HTTPHeaders")
+        headers = headers or getattr(getattr(cause, "response", None), "headers", None) or {}
+        if (text := str(headers.get("retry-after", ""))).isdecimal():
+            return min(float(text), _LONGEST_ASKED_WAIT)
+    return 0
 
 
 def _status(error: BaseException) -> int | None:
@@ -113,7 +134,8 @@ def wait_or_raise(error: Exception, failures: int, network: Network) -> None:
         error.add_note(f"This was try {failures}. HEADRACE_RETRIES sets how many may follow the first.")
         raise error
     if failures:
-        sleep(min(_FIRST_WAIT * 2 ** min(failures - 1, 16), _LONGEST_WAIT))
+        back_off = min(_FIRST_WAIT * 2 ** min(failures - 1, 16), _LONGEST_WAIT)
+        sleep(max(_asked_wait(error), back_off * _jitter.uniform(0.6, 1)))
 
 
 def attempt(url: str, network: Network, call: Callable[[], T]) -> T:

@@ -1,0 +1,122 @@
+"""200 tar shards of JPEGs, streamed from an S3 server with 30 ms added to each request.
+
+The shards hold the 2,000 images of ``jpeg.tar``. Each trial starts SeaweedFS (``weed`` must be on PATH) and the
+delaying proxy of ``bucket.py``, off the clock. The proxy adds nothing for a new connection. Every contender
+groups the members into samples and hands each image's length to the trainer, in batches of 32, with nothing
+decoded or cached. Each has two worker processes, started inside the clock, or in the ``-alone`` rows none.
+
+The peers read by http, which spares them listing and signing, and so suits them best. They do so in the
+``s3`` rows too, where headrace lists the bucket and signs each request. WebDataset fetches with its default,
+curl, and also with urllib, which starts no process.
+"""
+
+import atexit
+import io
+import tarfile
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks import bucket
+from benchmarks.workload import Workload, in_any_order
+
+SHARDS, BATCH = 200, 32
+_running = ExitStack()
+atexit.register(_running.close)
+
+
+class Shards(NamedTuple):
+    endpoint: str
+    count: int
+    workers: int
+
+    @property
+    def urls(self):
+        return [f"{self.endpoint}/{bucket.NAME}/{number:03}.tar" for number in range(self.count)]
+
+
+def served(inputs, workers):
+    """The miniature has a server of its own, so that no client is warm. A server ends with this process."""
+    count, files = 4 if inputs.tiny else SHARDS, {}
+    with tarfile.open(inputs.file("jpeg.tar")) as images:
+        members = images.getmembers()
+        for number in range(count):
+            with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as archive:
+                for member in members[number::count]:
+                    archive.addfile(member, images.extractfile(member))
+            files[f"{number:03}.tar"] = shard.getvalue()
+    _running.close()
+    return Shards(_running.enter_context(bucket.serving(files)), count, workers)
+
+
+def _length(sample):
+    return len(sample[".jpg"])
+
+
+def _headrace(files, workers):
+    import headrace as hr
+
+    samples = files.load_from_archive().read_from_stream().webdataset()
+    with hr.Loader(samples.map(_length).batch(BATCH), workers=workers) as loader:
+        yield from loader
+
+
+def headrace_http(shards):
+    import headrace as hr
+
+    return _headrace(hr.files(shards.urls), shards.workers)
+
+
+def headrace_s3(shards):
+    import headrace as hr
+
+    options = {"endpoint_url": shards.endpoint, "key": bucket.KEY, "secret": bucket.KEY}
+    options["client_kwargs"] = {"region_name": "us-east-1"}
+    return _headrace(hr.files(f"s3://{bucket.NAME}/*.tar", storage_options=options), shards.workers)
+
+
+def _webdataset(shards):
+    import webdataset as wds
+
+    lengths = wds.WebDataset(shards.urls, shardshuffle=False).map(lambda sample: len(sample["jpg"]))
+    return wds.WebLoader(lengths, batch_size=BATCH, num_workers=shards.workers, collate_fn=list)
+
+
+def webdataset_curl(shards):
+    return _webdataset(shards)
+
+
+def webdataset_urllib(shards):
+    from urllib.request import urlopen
+
+    import webdataset as wds
+
+    wds.gopen_schemes["http"] = lambda url, *arguments, **options: urlopen(url)
+    return _webdataset(shards)
+
+
+def datasets_streaming(shards):
+    from datasets import Features, Value, load_dataset
+    from torch.utils.data import DataLoader
+
+    features = Features({"__key__": Value("string"), "__url__": Value("string"), "jpg": Value("binary")})
+    rows = load_dataset(
+        "webdataset", data_files=shards.urls, split="train", streaming=True, features=features
+    )
+    return DataLoader(
+        rows, BATCH, num_workers=shards.workers, collate_fn=lambda batch: [len(row["jpg"]) for row in batch]
+    )
+
+
+ROWS = [
+    Workload(
+        f"stream-{route}{suffix}",
+        partial(served, workers=workers),
+        [way, webdataset_curl, webdataset_urllib, datasets_streaming],
+        target=2,
+        consume=lambda batches: [length for batch in batches for length in batch],
+        checksum=in_any_order,
+    )
+    for suffix, workers in (("", 2), ("-alone", 0))
+    for route, way in (("http", headrace_http), ("s3", headrace_s3))
+]
