@@ -1,11 +1,11 @@
-"""``Loader.load_state_dict``, and the iteration after it. An input is ``[pipeline's name, checkpoint]``.
+"""``Loader.load_state_dict``, and the iteration after it. An input is ``[name, checkpoint or several]``.
 
 Damage must give a ``CheckpointError``. So must any malformed field under a checksum that was made right,
 but for marks and sharding points: their form is the steps' own affair, so they may give any ordinary error.
 """
 
 import json
-import warnings
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
@@ -39,7 +39,7 @@ _MOST_LANES = 20  # more are sound, but slow
 _MOST_ITEMS = 10_000
 
 
-def _loader(name: str, **options: int) -> hr.Loader:
+def _loader(name: str, **options: object) -> hr.Loader:
     numbers = IterableWrapper(range(24)).sharding_filter().shuffle(buffer_size=2)
     return hr.Loader(_READERS[name]() if name in _READERS else STEPS[name](numbers, 2), seed=0, **options)
 
@@ -53,15 +53,26 @@ def _sound(name: str) -> list[tuple[dict, list]]:
     """Return checkpoints, with the items that follow each."""
     found = []
     for lanes in 1, 2:
-        with warnings.catch_warnings(action="ignore"):  # of zips that have one input sharded
-            items = iter(loader := _loader(name, lanes=lanes))
-        list(islice(items, 3))
+        items = _items(loader := _loader(name, lanes=lanes))
+        outcome(islice(items, 3))
         found.append((loader.state_dict(), list(items)))
     return found
 
 
-def _marks(state: dict) -> set[str]:
-    return {json.dumps([state.get("sharding"), slot[3:]]) for slot in state.get("slots") or [[]]}
+@cache
+def _of_two_ranks(name: str) -> list[dict]:
+    loaders = [_loader(name, rank=rank, world_size=2, uneven="keep") for rank in range(2)]
+    return [outcome(islice(_items(loader), 2)) and loader.state_dict() for loader in loaders]
+
+
+def _marks(states: list[dict]) -> set[str]:
+    slots = ((state.get("sharding"), slot) for state in states for slot in state.get("slots") or [[]])
+    return {json.dumps([sharding, slot[3:]]) for sharding, slot in slots}
+
+
+@cache
+def _sound_marks(name: str) -> set[str]:
+    return _marks([state for state, _ in _sound(name)] + _of_two_ranks(name))
 
 
 @no_unpickling()
@@ -70,19 +81,21 @@ def check(data: bytes) -> bool:
     if not (isinstance(document, list) and len(document) == 2 and document[0] in _NAMES):
         return False
     name, state = document
+    if name == "split" and re.search(rb" \d{9}", data):  # it makes again as many draws as its mark claims
+        return False
     with _loader(name) as loader:
         try:
             loader.load_state_dict(state)
         except CheckpointError:
             return False
-        if not isinstance(state, dict) or loader.state_dict().get("lanes", 1) > _MOST_LANES:
+        if (loaded := loader.state_dict()).get("lanes", 1) > _MOST_LANES:
             return False
-        is_forged = _marks(loader.state_dict()) - {mark for each, _ in _sound(name) for mark in _marks(each)}
+        is_forged = _marks([loaded]) - _sound_marks(name)
         rest = outcome(_items(loader), Exception if is_forged else CheckpointError)
     if len(rest.items) > _MOST_ITEMS:
         raise Mismatch("the epoch does not end")
     for sound, items in _sound(name):
-        if sound["check"] == state["check"]:
+        if isinstance(state, dict) and sound["check"] == state["check"]:
             expect(rest, (items, True))
     return rest.whole
 
@@ -94,7 +107,10 @@ def _items(loader: hr.Loader) -> Iterator[object]:
 def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
     """Change the checkpoint as a tree, and mostly make its checksum right."""
     document = parsed(original)
-    if not (isinstance(document, list) and document and isinstance(state := document[-1], dict)):
+    state = document
+    while isinstance(state, list) and state:
+        state = random.choice(state[1:] if state is document and state[1:] else state)
+    if not isinstance(state, dict):
         return mutated
     if random.random() < 0.1:
         change(document, random)
@@ -105,7 +121,9 @@ def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
 
 
 def seeds() -> Iterator[bytes]:
-    return (json.dumps([name, state]).encode() for name in _NAMES for state, _ in _sound(name))
+    for name in _NAMES:
+        for state in *(state for state, _ in _sound(name)), _of_two_ranks(name):
+            yield json.dumps([name, state]).encode()
 
 
 CHECKPOINT = Target(seeds, check, reshape)

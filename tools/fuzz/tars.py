@@ -87,7 +87,7 @@ def _record(body: bytes) -> bytes:
 
 
 def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
-    """Keep the blocks in line, perhaps move one or change a field, and put checksums and the lengths of pax records right."""
+    """Change one block, keeping the others in line, and put checksums and the lengths of pax records right."""
     blocks = [original[at : at + 512].ljust(512, b"\0") for at in range(0, len(original), 512)]
     changed = next((n for n, block in enumerate(blocks) if not mutated.startswith(block, 512 * n)), None)
     if changed is None or not blocks:
