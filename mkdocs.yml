@@ -19,6 +19,10 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
 extra_css: [style.css]
 
+plugins:
+  - search:
+      separator: '[\s\-.,:;=()\[\]"/]+'  # so that .batch(8) is found by "batch"
+
 markdown_extensions:
   - attr_list
   - def_list
