@@ -1,0 +1,50 @@
+"""Setting headrace up so that small files and short waits take the paths that large and long ones do."""
+
+import gc
+import importlib
+import logging
+import os
+import pkgutil
+import sys
+from contextlib import suppress
+
+from headrace._io import connections, http_requests, source
+from tools.soak.stage import Stage
+
+
+def warm_up() -> None:
+    """Import what the trainers need, so that a fork is all that it takes to start one."""
+    for package in ("_core", "_io", "_store", "_index", "_pipes", "_loader"):
+        for module in pkgutil.iter_modules(importlib.import_module(f"headrace.{package}").__path__):
+            with suppress(ImportError):  # an extra
+                importlib.import_module(f"headrace.{package}.{module.name}")
+    for module in ("concurrent.futures.thread", "encodings.idna", "multiprocessing.popen_fork", "netrc"):
+        importlib.import_module(module)
+    gc.freeze()
+
+
+def tune(stage: Stage) -> None:
+    for name in list(os.environ):
+        if name.startswith("HEADRACE_") or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    os.environ.update(HEADRACE_TIMEOUT="1", HEADRACE_RETRIES="40")
+    logging.getLogger("headrace").setLevel(logging.ERROR)  # skipped samples and replaced workers
+    in_order = connections.in_order
+
+    def counted(*arguments: object) -> object:
+        stage.count("work", "download over several connections")
+        return in_order(*arguments)
+
+    _set(http_requests, _FIRST_WAIT=0.004, _LONGEST_WAIT=0.05)
+    _set(connections, _LARGE=48 << 10, _JUDGED_AFTER_SECONDS=0.001, DOWNLOAD_PART=32 << 10, in_order=counted)
+    if stage.scenario.small_blocks:
+        block = source.BLOCK
+        for name, module in list(sys.modules.items()):
+            if name.startswith("headrace._") and vars(module).get("BLOCK") == block:
+                _set(module, BLOCK=16 << 10)
+
+
+def _set(module: object, **values: object) -> None:
+    for name, value in values.items():
+        getattr(module, name)  # a setting that has been renamed must not go unnoticed
+        setattr(module, name, value)
