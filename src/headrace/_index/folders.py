@@ -18,6 +18,7 @@ from headrace._index.origins import Origin
 from headrace._index.sealed import Facts, is_sound, read_facts
 from headrace._store.inventory import Entry, leftovers_in, remove_unless_locked
 from headrace._store.leftovers import remove
+from headrace._store.locks import clear_claim
 from headrace._store.shelf import keys_in
 
 
@@ -71,6 +72,7 @@ class Folder:
         return facts if facts and facts["version"] == self._version and is_sound(path, facts) else None
 
     def note_use(self) -> None:
+        clear_claim(self.path)
         with suppress(OSError):  # the cache may be read-only
             os.utime(self.path)
 

@@ -16,7 +16,7 @@ from headrace._io.network import Network, drive_id, is_drive, name_in, safe_name
 from headrace._io.patterns import Pattern, in_store
 from headrace._store.atomic import WriteError, write_atomically
 from headrace._store.layout import identity, make_key, place
-from headrace._store.locks import Lock
+from headrace._store.locks import Lock, clear_claim
 from headrace._store.records import is_intact, remember
 
 if TYPE_CHECKING:
@@ -84,7 +84,9 @@ class Download:
 
     def make(self) -> str:
         """Return the path of the whole, verified file, fetching it if need be."""
-        if not self.is_ready():
+        if self.is_ready():
+            clear_claim(self.path)
+        else:
             if self.network.offline:
                 from headrace._io.http_errors import offline_error
 

@@ -23,10 +23,11 @@ from headrace._io.local import FileSource
 from headrace._io.network import Network
 from headrace._io.patterns import in_store
 from headrace._io.store_errors import ChangedError as ObjectChangedError
-from headrace._store.atomic import AtomicFile, WriteError, write_atomically
+from headrace._store.atomic import AtomicFile, WriteError, write_atomically, writing
 from headrace._store.layout import beside, make_key
 from headrace._store.leftovers import remove
 from headrace._store.progress import progress
+from headrace._store.syncing import sync_files
 
 if TYPE_CHECKING:
     from headrace._io.buckets import Buckets
@@ -63,7 +64,10 @@ class Fetch:
         with AtomicFile(self._path, partial=self._part) as file:
             try:
                 digests = self._fill(file)
-                file.commit()
+                with writing(self._path):
+                    sync_files([file.temporary])
+                self._drop_note()  # first, for nobody looks at it once the file has its name
+                file.commit(sync=False)
             except BaseException as error:
                 # To keep the part would be to keep a full disk full.
                 if isinstance(error, WriteError) or not (
@@ -72,7 +76,6 @@ class Fetch:
                     file.discard()
                     self._drop_note()
                 raise
-        self._drop_note()
         return digests
 
     def _fill(self, file: AtomicFile) -> dict[str, str]:

@@ -11,7 +11,7 @@ from headrace._io.source import Source
 from headrace._store.atomic import prepare_folder, write_all, write_error, writing
 from headrace._store.layout import Kind, place
 from headrace._store.leftovers import remove, temporary_path
-from headrace._store.locks import Lock
+from headrace._store.locks import Lock, clear_claim
 from headrace._store.manifests import Listed, file_path, install, read_manifest, rechecked, write_manifest
 from headrace._store.records import hash_file, new_hash
 from headrace._store.syncing import WRITE_BACK_BYTES, start_write_back, sync_files
@@ -140,6 +140,8 @@ class CachedFolder:
         self._folder, self._manifest = place(home, kind, key), place(home, "manifests", key)
         self._fetch, self._fill = fetch, fill
         self._files = _by_name(read_manifest(self._manifest))
+        if self._files:
+            clear_claim(self._folder)
 
     def names(self) -> list[str]:
         """Return the names of the files. They need not exist, if they ever have."""

@@ -14,6 +14,7 @@ from zlib import crc32
 
 _NAME = re.compile(r"\.headrace-tmp1-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]+")
 _STALE_SECONDS = 24 * 3600  # for writers on other machines, whose life cannot be checked
+_EXITING = 0x4  # among the flags of a process on Linux
 _next_sweep: dict[str, float] = {}
 
 
@@ -43,6 +44,11 @@ def sweep(folder: str) -> None:
     _next_sweep[folder] = began + 100 * (time.thread_time() - cost)
 
 
+def note_death() -> None:
+    """Have the next writer in each folder sweep it, however lately that was done."""
+    _next_sweep.clear()
+
+
 def abandoned(folder: str) -> list[str]:
     """Return the temporary files and folders in ``folder`` whose writers are dead."""
     try:
@@ -60,6 +66,9 @@ def _is_dead(path: str, owner: re.Match[str]) -> bool:
             os.kill(int(owner[2]), 0)  # signal 0 only asks whether the process exists
         except ProcessLookupError:
             return True
+        # A killed process gives up its locks at once, but keeps its id until its parent has waited for it.
+        with open(f"/proc/{owner[2]}/stat", "rb") as file:
+            return any(int(flags) & _EXITING for flags in file.read().rpartition(b")")[2].split()[6:7])
     return False
 
 

@@ -15,6 +15,7 @@ from typing import Self
 from headrace._core.errors import HeadraceError, UsageError
 from headrace._store.atomic import writing
 from headrace._store.layout import beside
+from headrace._store.leftovers import note_death
 
 LOCK_SUFFIX = ".headrace-lock"
 _CREATING, _REPLACING = b"headrace-lock 1 creating\n", b"headrace-lock 1 replacing\n"
@@ -28,6 +29,14 @@ class LockTimeoutError(HeadraceError, TimeoutError):
 def is_claimed(path: str) -> bool:
     """Say whether someone is making ``path``, or died doing so."""
     return os.path.exists(beside(path, LOCK_SUFFIX))
+
+
+def clear_claim(path: str) -> None:
+    """Call this on a hit. A process that was killed once ``path`` was whole has left its lock's file."""
+    if is_claimed(path):
+        with suppress(OSError, UsageError), Lock(path, timeout=0) as lock:
+            if lock.abandoned:
+                lock.abandon()
 
 
 class Lock:
@@ -72,7 +81,7 @@ class Lock:
         return self
 
     def _try(self) -> bool:
-        taken = False
+        taken, was_there = False, os.path.exists(self._file)
         with writing(self.path):
             os.makedirs(os.path.dirname(self._file), exist_ok=True)
             try:
@@ -92,6 +101,8 @@ class Lock:
             finally:
                 if not taken:
                     self.drop_descriptor()
+        if taken and was_there:
+            note_death()
         return taken
 
     def begin_filling(self) -> None:

@@ -19,7 +19,7 @@ from headrace._pipes.listing import FileLister
 from headrace._pipes.reading import PathLike
 from headrace._store.atomic import WriteError, writing
 from headrace._store.downloads import Download, below
-from headrace._store.locks import Lock
+from headrace._store.locks import Lock, clear_claim
 from headrace._store.records import is_intact
 from headrace.resources import _forms
 
@@ -91,6 +91,7 @@ class OnlineResource:
         If there is none, the file is fetched and preprocessed now.
         """
         file = self._path(root)
+        clear_claim(f"{file}.forms")
         found = self._best_form(file)
         if found is None or self._better_form(file, found):
             found = self._prepare(file, skip_integrity_check)

@@ -20,7 +20,7 @@ from headrace._io.hashing import hashed
 from headrace._io.local import FileSource
 from headrace._io.source import Source
 from headrace._store.atomic import stage
-from headrace._store.locks import Lock
+from headrace._store.locks import Lock, clear_claim
 from headrace._store.records import is_intact, new_hash, remember
 
 Convert: TypeAlias = Callable[..., Iterable[bytes]]
@@ -70,7 +70,9 @@ def _make(home: str, path: str, inputs: list[Callable[[], str]], convert: Conver
         # torchtext wrote in place, and left a .promise beside a file that it had not finished.
         return is_intact(home, path, trust=not os.path.exists(f"{path}.promise"))
 
-    if not is_ready():
+    if is_ready():
+        clear_claim(path)
+    else:
         paths = [make() for make in inputs]
         with Lock(path):
             if not is_ready():
