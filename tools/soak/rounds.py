@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from pprint import pformat
 
@@ -17,7 +18,7 @@ from tools.soak.stage import Stage
 from tools.soak.trainer import LOST_A_WORKER, log_name, run_calmly, run_last, train
 from tools.soak.tuning import tune
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.02
 
 
 def play(scenario: Scenario, folder: Path, patience: float) -> None:
@@ -26,7 +27,7 @@ def play(scenario: Scenario, folder: Path, patience: float) -> None:
     for place in (stage.shared / "tmp", stage.undisturbed / "tmp", folder / "plain"):
         place.mkdir(parents=True)
     (folder / "scenario.txt").write_text(pformat(scenario._asdict()))
-    for name in sum(stage.corpus.shards, []):  # noqa: RUF017
+    for name in chain.from_iterable(stage.corpus.shards):
         (folder / "plain" / name).write_bytes(stage.corpus.published[f"plain/{name}"])
     output = os.open(stage.output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)

@@ -11,11 +11,13 @@ from tools.soak.scenario import Scenario
 
 
 class Stage:
-    """Attributes:
-    shared: All that headrace writes in the storm: its cache, a download's ``root``, temporary files.
-    undisturbed: The same for the run that the others are compared with.
-    storm: A file that exists while the server misbehaves.
-    output: What the processes print.
+    """A scenario, its corpus and its folder.
+
+    Attributes:
+        shared: All that headrace writes in the storm: its cache, a download's ``root``, temporary files.
+        undisturbed: The same for the run that the others are compared with.
+        storm: A file that exists while the server misbehaves.
+        output: What the processes print.
     """
 
     def __init__(self, scenario: Scenario, folder: Path) -> None:

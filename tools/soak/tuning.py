@@ -11,6 +11,14 @@ from contextlib import suppress
 from headrace._io import connections, http_requests, source
 from tools.soak.stage import Stage
 
+_IMPORTED_LATE = (
+    "concurrent.futures.thread",
+    "encodings.idna",
+    "multiprocessing.popen_fork",
+    "netrc",
+    "numpy.random",
+)
+
 
 def warm_up() -> None:
     """Import what the trainers need, so that a fork is all that it takes to start one."""
@@ -18,7 +26,7 @@ def warm_up() -> None:
         for module in pkgutil.iter_modules(importlib.import_module(f"headrace.{package}").__path__):
             with suppress(ImportError):  # an extra
                 importlib.import_module(f"headrace.{package}.{module.name}")
-    for module in ("concurrent.futures.thread", "encodings.idna", "multiprocessing.popen_fork", "netrc"):
+    for module in _IMPORTED_LATE:
         importlib.import_module(module)
     gc.freeze()
 
