@@ -16,7 +16,7 @@ from tools.soak.scenario import Life, Scenario
 from tools.soak.site import serve
 from tools.soak.stage import Stage
 from tools.soak.trainer import LOST_A_WORKER, log_name, run_calmly, run_last, train
-from tools.soak.tuning import tune
+from tools.soak.tuning import count_work, tune
 
 _POLL_SECONDS = 0.02
 
@@ -35,6 +35,7 @@ def play(scenario: Scenario, folder: Path, patience: float) -> None:
     faulthandler.register(signal.SIGUSR1)
     processes.adopt_orphans()
     tune(stage)
+    count_work(stage)
     try:
         _Round(stage, patience).run()
     except Finding as finding:

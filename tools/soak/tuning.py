@@ -6,9 +6,12 @@ import logging
 import os
 import pkgutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from headrace._io import connections, http_requests, source
+from headrace._store.fetching import Fetch
+from headrace._store.shelf import Ledger
 from tools.soak.stage import Stage
 
 _IMPORTED_LATE = (
@@ -37,19 +40,31 @@ def tune(stage: Stage) -> None:
             del os.environ[name]
     os.environ.update(HEADRACE_TIMEOUT="1", HEADRACE_RETRIES="40")
     logging.getLogger("headrace").setLevel(logging.ERROR)  # skipped samples and replaced workers
-    in_order = connections.in_order
-
-    def counted(*arguments: object) -> object:
-        stage.count("work", "download over several connections")
-        return in_order(*arguments)
-
     _set(http_requests, _FIRST_WAIT=0.004, _LONGEST_WAIT=0.05)
-    _set(connections, _LARGE=48 << 10, _JUDGED_AFTER_SECONDS=0.001, DOWNLOAD_PART=32 << 10, in_order=counted)
+    _set(connections, _LARGE=48 << 10, _JUDGED_AFTER_SECONDS=0.001, DOWNLOAD_PART=32 << 10)
     if stage.scenario.small_blocks:
         block = source.BLOCK
         for name, module in list(sys.modules.items()):
             if name.startswith("headrace._") and vars(module).get("BLOCK") == block:
                 _set(module, BLOCK=16 << 10)
+
+
+def count_work(stage: Stage) -> None:
+    """Show in the tally that the rounds reach the paths which need a size or a history."""
+
+    def count(owner: object, name: str, event: str, when: Callable[..., object]) -> None:
+        function = getattr(owner, name)
+
+        def counted(*arguments: object) -> object:
+            if when(*arguments):
+                stage.count("work", event)
+            return function(*arguments)
+
+        setattr(owner, name, counted)
+
+    count(connections, "in_order", "download over several connections", lambda *_: True)
+    count(Fetch, "_copy", "download that goes on from a part", lambda fetch, remote, file, offset: offset)
+    count(Ledger, "remove", "eviction", lambda _, path: "/partial/" not in path and os.path.exists(path))
 
 
 def _set(module: object, **values: object) -> None:
