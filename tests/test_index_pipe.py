@@ -106,7 +106,7 @@ def test_building_the_pipe_reads_nothing():
 def test_indices_are_those_of_a_list():
     pipe = lines()
     assert [pipe[index] for index in range(-10, 10)] == LINES * 2
-    reader = pipe._reader(order := [3, -1, 3, 10, 0])
+    reader = pipe._reader_for_group(order := [3, -1, 3, 10, 0])
     for index in order:
         if index == 10:
             with pytest.raises(IndexError):
@@ -153,8 +153,11 @@ def test_errors_name_the_line_or_the_member():
     with pytest.raises(ValueError, match="reading a.csv, line 5"):
         list(rows.shuffle().map(lambda row: int(row["n"])))
     members = hr.files("a.tar").load_from_tar()
-    assert (members.indexed()._place(3), members.webdataset().indexed()._place(3)) == ("a.tar/1.y", "a.tar/3")
-    assert lines()._place(-4) == "data/b.txt, line 2"
+    assert (members.indexed()._place_of_index(3), members.webdataset().indexed()._place_of_index(3)) == (
+        "a.tar/1.y",
+        "a.tar/3",
+    )
+    assert lines()._place_of_index(-4) == "data/b.txt, line 2"
 
 
 def test_it_pickles_and_copies_as_a_description():

@@ -153,3 +153,17 @@ def test_a_map_made_from_a_shuffle_is_the_same_after_a_resume_and_in_every_lane(
 
     order = check_resume(build)
     assert order != sorted(order) == sorted(hr.Loader(build(), lanes=3, seed=0)) == list(range(12))
+
+
+def test_a_users_map_pipe_may_have_attributes_with_everyday_names():
+    class Rows(MapDataPipe):
+        def __init__(self):
+            self._reader, self._place = "abc", "here"
+
+        def __getitem__(self, index):
+            return self._reader[index]
+
+        def __len__(self):
+            return 3
+
+    assert sorted(Rows().map(str.upper).shuffle()) == ["A", "B", "C"]

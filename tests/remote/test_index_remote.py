@@ -71,7 +71,7 @@ def test_a_group_is_fetched_before_its_first_item_is_asked_for(server):
     file = server.add("a.tar", TAR)
     len(pipe := members(file.url))
     file.faults.append(hold := Hold(100_000))
-    reader = pipe._reader(range(100))
+    reader = pipe._reader_for_group(range(100))
     assert hold.reached.wait(30)
     hold.release()
     assert reader(0)[1] == MEMBERS[0][1]

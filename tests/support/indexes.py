@@ -33,5 +33,5 @@ def assert_same_items(indexed, expected):
     assert read(list(indexed)) == expected
     order = random.Random(0).sample(range(len(expected)), len(expected))
     assert [read(indexed[index]) for index in order[:300]] == [expected[index] for index in order[:300]]
-    reader = indexed._reader(order)
+    reader = indexed._reader_for_group(order)
     assert [read(reader(index)) for index in order] == [expected[index] for index in order]

@@ -37,14 +37,14 @@ class MapDataPipe(Pipe, MapForms[T_co], metaclass=ABCMeta):
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
 
-    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T_co]:
+    def _reader_for_group(self, indices: Sequence[Any]) -> Callable[[Any], T_co]:
         """Return a function that gives the item at each of ``indices``, which are asked for in that order.
 
         It may begin to fetch them in the background. The error of an item comes only when it is asked for.
         """
         return self.__getitem__
 
-    def _place(self, index: Any) -> str:
+    def _place_of_index(self, index: Any) -> str:
         """Return where the item comes from, for error notes, such as ``"a.txt, line 3"``."""
         return f"index {index!r}"
 

@@ -261,17 +261,17 @@ def _timed_class(kind: Any, watch: Stopwatch, number: int) -> type:
         object.__setattr__(twin, "__dict__", vars(pipe))
         return twin
 
-    def _reader(pipe: Any, indices: Any) -> Callable[[Any], Any]:
-        return partial(watch.fetch, number, watch.call(number, untimed(pipe)._reader, indices))
+    def _reader_for_group(pipe: Any, indices: Any) -> Callable[[Any], Any]:
+        return partial(watch.fetch, number, watch.call(number, untimed(pipe)._reader_for_group, indices))
 
-    def _place(pipe: Any, index: Any) -> Any:
-        return untimed(pipe)._place(index)
+    def _place_of_index(pipe: Any, index: Any) -> Any:
+        return untimed(pipe)._place_of_index(index)
 
     methods = {
         "__getitem__": __getitem__,
         "__module__": kind.__module__,
-        "_place": _place,
-        "_reader": _reader,
+        "_place_of_index": _place_of_index,
+        "_reader_for_group": _reader_for_group,
     }
     if hasattr(kind, "__len__"):
         methods["__len__"] = __len__

@@ -53,9 +53,9 @@ class _ByIndex(IterDataPipe[T]):
         if indices is not None and not isinstance(indices, (list, tuple, range)):
             indices = list(indices)  # such as a dict's keys
         cursor.save = lambda: given
-        cursor.where = lambda: None if index is None else pipe._place(index)
+        cursor.where = lambda: None if index is None else pipe._place_of_index(index)
         groups = places if indices is None else ([indices[place] for place in group] for group in places)
-        for group, read in _one_ahead((group, pipe._reader(group)) for group in groups):
+        for group, read in _one_ahead((group, pipe._reader_for_group(group)) for group in groups):
             for index in group:
                 given += 1
                 try:

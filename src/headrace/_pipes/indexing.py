@@ -98,7 +98,7 @@ class Indexed(MapDataPipe[T]):
 
     def _from(self, first: int) -> Iterator[T]:
         for start in range(first, length := len(self), _GROUP):
-            read = self._reader(indices := list(range(start, min(start + _GROUP, length))))
+            read = self._reader_for_group(indices := list(range(start, min(start + _GROUP, length))))
             for index in indices:
                 yield read(index)
 
@@ -109,7 +109,7 @@ class Indexed(MapDataPipe[T]):
             given += 1
             yield item
 
-    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T]:
+    def _reader_for_group(self, indices: Sequence[Any]) -> Callable[[Any], T]:
         if type(self).__getitem__ is not Indexed.__getitem__:
             return self.__getitem__
         try:
@@ -120,15 +120,15 @@ class Indexed(MapDataPipe[T]):
 
     def __getitems__(self, indices: Sequence[Any]) -> list[T]:
         """What torch's ``DataLoader`` calls for a batch."""
-        read = self._reader(indices)
+        read = self._reader_for_group(indices)
         return [read(index) for index in indices]
 
-    def _place(self, index: Any) -> str:
+    def _place_of_index(self, index: Any) -> str:
         try:
             catalogue = self._catalogue or self._open()
             return catalogue.place(self._position(index, catalogue))
         except Exception:  # this is for the note on another error, which it must not hide
-            return super()._place(index)
+            return super()._place_of_index(index)
 
     def _inputs(self) -> list[Node]:
         return [self.source_datapipe]

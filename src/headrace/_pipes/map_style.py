@@ -80,15 +80,17 @@ class Mapper(MapDataPipe[T]):
     def __getitem__(self, index: Any) -> T:
         return self.fn(self.datapipe[index])
 
-    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T]:
+    def _reader_for_group(self, indices: Sequence[Any]) -> Callable[[Any], T]:
         if not _passes_on(self, Mapper, self.datapipe):
             return self.__getitem__
-        fn, read = self.fn, self.datapipe._reader(indices)
+        fn, read = self.fn, self.datapipe._reader_for_group(indices)
         return lambda index: fn(read(index))
 
-    def _place(self, index: Any) -> str:
+    def _place_of_index(self, index: Any) -> str:
         return (
-            self.datapipe._place(index) if _passes_on(self, Mapper, self.datapipe) else super()._place(index)
+            self.datapipe._place_of_index(index)
+            if _passes_on(self, Mapper, self.datapipe)
+            else super()._place_of_index(index)
         )
 
     def _settings(self) -> dict[str, Any]:
@@ -212,21 +214,21 @@ class Concater(_Combination[T]):
             position -= length
         raise out_of_range(index, self)
 
-    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], T]:
+    def _reader_for_group(self, indices: Sequence[Any]) -> Callable[[Any], T]:
         if not (_passes_on(self, Concater) and _all_within(indices, len(self))):
             return self.__getitem__
         parts = {index: self._part(index) for index in indices}
         readers = [
-            pipe._reader([parts[index][1] for index in indices if parts[index][0] == number])
+            pipe._reader_for_group([parts[index][1] for index in indices if parts[index][0] == number])
             for number, pipe in enumerate(self.datapipes)
         ]
         return lambda index: readers[parts[index][0]](parts[index][1])
 
-    def _place(self, index: Any) -> str:
+    def _place_of_index(self, index: Any) -> str:
         if not (_passes_on(self, Concater) and _all_within([index], len(self))):
-            return super()._place(index)
+            return super()._place_of_index(index)
         number, position = self._part(index)
-        return self.datapipes[number]._place(position)  # type: ignore[no-any-return]
+        return self.datapipes[number]._place_of_index(position)  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         return sum(map(len, self.datapipes))
@@ -245,16 +247,16 @@ class Zipper(_Combination[tuple[Any, ...]]):
             index = _from_the_front(index, self)
         return tuple([pipe[index] for pipe in self.datapipes])
 
-    def _reader(self, indices: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    def _reader_for_group(self, indices: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
         if not (_passes_on(self, Zipper) and _all_within(indices, len(self))):
             return self.__getitem__
-        readers = [pipe._reader(indices) for pipe in self.datapipes]
+        readers = [pipe._reader_for_group(indices) for pipe in self.datapipes]
         return lambda index: tuple([read(index) for read in readers])
 
-    def _place(self, index: Any) -> str:
+    def _place_of_index(self, index: Any) -> str:
         if not (_passes_on(self, Zipper) and _all_within([index], len(self))):
-            return super()._place(index)
-        return " and ".join(dict.fromkeys(pipe._place(index) for pipe in self.datapipes))
+            return super()._place_of_index(index)
+        return " and ".join(dict.fromkeys(pipe._place_of_index(index) for pipe in self.datapipes))
 
     def __len__(self) -> int:
         return min(map(len, self.datapipes))

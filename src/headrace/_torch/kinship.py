@@ -65,7 +65,7 @@ class TorchIterNode(TorchNode[T]):
 
 
 class TorchMapNode(TorchNode[T]):
-    _reader, _place = MapDataPipe._reader, MapDataPipe._place
+    _reader_for_group, _place_of_index = MapDataPipe._reader_for_group, MapDataPipe._place_of_index
 
 
 def connect(data: ModuleType) -> None:
