@@ -29,7 +29,7 @@ GROUPS = [
     ["small.tar", "old-small.tar", "index-small.tar", "indexed-small.tar"],
     ["small.tar.gz", "shuffled-small.tar.gz", "indexed-small.tar.gz"],
     ["small.zip", "index-small.zip"],
-    ["jpeg.tar", "index-jpeg.tar"],
+    ["jpeg.tar", "index-jpeg.tar", "indexed-jpeg.tar"],
     ["lines.txt.gz"],
     ["index-lines.txt"],
     ["data.jsonl.gz"],
