@@ -1,5 +1,6 @@
 """Tar, against ``tarfile``."""
 
+import gzip
 import io
 import re
 import tarfile
@@ -46,12 +47,12 @@ class _Header(tarfile.TarInfo):
 
 
 def _is_ambiguous(info: tarfile.TarInfo) -> bool:
-    """``tarfile`` takes an empty name or pax value as it stands, and has its own choice between rival records."""
+    """``tarfile`` takes an empty name or pax value as it stands, and has its own choice between rival claims."""
     pax = {key.removeprefix("GNU.sparse."): value for key, value in info.pax_headers.items()}
-    return (
-        not all([plain_name(info.name) != "_", *pax.values()])
-        or len(pax.keys() & {"major", "map", "offset"}) > 1
+    has_rivals = len(pax.keys() & {"major", "map", "offset"}) > 1 or (
+        info.issparse() and info.name.endswith("/")
     )
+    return has_rivals or plain_name(info.name) == "_" or not all(pax.values())
 
 
 def _reference(data: bytes) -> Iterator[tuple]:
@@ -70,6 +71,7 @@ def _reference(data: bytes) -> Iterator[tuple]:
 
 def check(data: bytes) -> bool:
     ours, theirs = members("tar", data), outcome(_reference(data), Exception)
+    agree(named(outcome(read("tar", io.BytesIO(gzip.compress(data, 0))))), ours)
     if theirs.whole and all(content is not LINK for _, content in theirs.items):
         one_way = named(outcome(read("tar", OneWay(data, 100 + len(data) % 900))))
         agree(one_way, ours)

@@ -17,7 +17,7 @@ from headrace._io.selection import Blocks, Selection, follow_links, link_target,
 from headrace._io.source import Source
 from headrace._io.spool import Copy, spool, spool_bytes
 from headrace._io.stream import Stream
-from headrace._io.tar_headers import FILE, HARD_LINK, OTHER, Entry, Headers, is_header, number, only_times
+from headrace._io.tar_headers import FILE, HARD_LINK, OTHER, Entry, Headers, is_header, only_times
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 4 << 10, 256 << 10
 _LARGE_MEMBER = 32 << 10  # cheaper to read by itself than to copy out of a window
@@ -82,7 +82,8 @@ def _fill(names: list[str], spans: list[tuple[int, int]], headers: Headers, offs
                 break
             try:
                 if not (size := sizes.get(digits)):
-                    if not (size := number(digits)):  # old tars mark a folder only by its name
+                    octal = digits.rstrip(b"\0 ")
+                    if not (octal.isdigit() and (size := int(octal, 8))):  # an empty file may be a folder
                         break
                     if size < _REMEMBERED > len(sizes):
                         sizes[digits] = size

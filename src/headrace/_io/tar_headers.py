@@ -42,7 +42,7 @@ def is_header(header: bytes) -> bool:
     """Say whether these are 512 bytes with a right tar checksum."""
     field = header[148:156]
     try:
-        others = number(field) - 256  # the field itself counts as spaces
+        others = _number(field) - 256  # the field itself counts as spaces
     except ValueError:
         return False
     if len(header) < 512:
@@ -52,7 +52,7 @@ def is_header(header: bytes) -> bool:
     return others == sum(memoryview(header).cast("b")) - sum(field)  # some old tars add signed bytes
 
 
-def number(field: bytes) -> int:
+def _number(field: bytes) -> int:
     if field[:1] == b"\x80":
         return int.from_bytes(field[1:], "big")
     digits = field.partition(b"\0")[0].strip()
@@ -120,7 +120,7 @@ class Headers:
             at += 512
             if (flag := header[156:157]) not in _EXTENSIONS:
                 return self._entry(offset, header, at, records)
-            size = number(header[124:136])
+            size = _number(header[124:136])
             self._bound(at + size - offset, offset)
             data = self._read(at, size)
             at += -size % 512 + size
@@ -166,7 +166,7 @@ class Headers:
             raise self._one_volume()
         if flag in _KINDS and not (flag == b"1" and self._has_data(header, start)):
             return Entry(offset, _KINDS[flag], name, start, 0, _text(pax.get(b"linkpath") or header[157:257]))
-        size = _natural(pax[b"size"]) if pax.get(b"size") else number(header[124:136])
+        size = _natural(pax[b"size"]) if pax.get(b"size") else _number(header[124:136])
         if flag in _SKIPPED:
             return Entry(offset, OTHER, name, start, size)
         entry = Entry(offset, OTHER if name.endswith("/") and not size else FILE, name, start, size)
@@ -183,8 +183,8 @@ class Headers:
             self._bound(start - entry.offset, entry.offset)
             block, start = self._read(start, 512), start + 512
             fields, more = fields + block[:504], block[504]
-        numbers = [number(fields[at : at + 12]) for at in range(0, len(fields), 12)]
-        return _with_extents(entry._replace(start=start), numbers, number(header[483:495]))
+        numbers = [_number(fields[at : at + 12]) for at in range(0, len(fields), 12)]
+        return _with_extents(entry._replace(start=start), numbers, _number(header[483:495]))
 
     def _pax_sparse(self, entry: Entry, records: list[tuple[bytes, bytes]], length: int) -> Entry:
         pax = dict(records)
