@@ -187,6 +187,12 @@ def test_concatenated_archives_are_read_to_the_end(kind):
     assert len(check_resume(piped("a", data).load_from_tar())) == 5
 
 
+@pytest.mark.parametrize("step", [100, 512, 700, 4096])
+def test_concatenated_archives_from_a_stream_of_short_reads(step):
+    data = OneWay(tar_of({"first": b"1"}) + tar_of(MEMBERS), step)
+    assert contents(IterableWrapper([("t", data)]).load_from_tar()) == [("first", b"1"), *MEMBERS.items()]
+
+
 def test_other_data_after_the_end_is_not_passed_over_in_silence():
     data = tar_of({"a": b"1"})
     with pytest.raises(tarfile.ReadError, match="data follows its end marker"):

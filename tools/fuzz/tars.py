@@ -146,7 +146,7 @@ def seeds() -> Iterator[bytes]:
         tar_of(links),
         tar_of(links, tarfile.GNU_FORMAT),
         tar_of({"a": b"1" * 5000, "b": b"2"}),
-        tar_of({"a": b"1"})[:2048] + tar_of({"b": b"2"}),
+        tar_of({"a": b"1" * 3000})[:5120] + tar_of({"b": b"2", "c": b"3" * 700}),
         tarfile.TarInfo.create_pax_global_header({"comment": "c"}) + _with_records("size=2 path=b", b"ab"),
         _gnu_sparse(),
         _with_records(f"{sparse}size=9 {sparse}numblocks=1 {sparse}offset=3 {sparse}numbytes=2", b"ab"),

@@ -222,10 +222,12 @@ class Headers:
             return None
         start = at - at % 512
         rest = bytes(at - start) + block[at - self.base :]
-        rest += self.source.read_fully(start + len(rest), max(0, _RECORD - len(rest)))
+        # No further than the header, since a one-way source could not go back for the member's data.
+        rest += self.source.read_fully(start + len(rest), max(0, 512 - len(rest)))
         self.window, self.base = rest, start
         if is_header(rest[:512]):
             return start
+        rest += self.source.read_fully(start + len(rest), max(0, _RECORD - len(rest)))
         if len(rest) >= _RECORD or (start + len(rest)) % _RECORD:
             raise self._error(f"is corrupt or truncated: data follows its end marker, at byte {at:,}")
         warn(f"{self.source.name}: ignored {len(rest):,} bytes of padding that are not zeros, after its end.")
