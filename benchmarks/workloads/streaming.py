@@ -5,9 +5,10 @@ delaying proxy of ``bucket.py``, off the clock. The proxy adds nothing for a new
 groups the members into samples and hands each image's length to the trainer, in batches of 32, with nothing
 decoded or cached. Each has two worker processes, started inside the clock, or in the ``-alone`` rows none.
 
-The peers read by http, which spares them listing and signing, and so suits them best. They do so in the
-``s3`` rows too, where headrace lists the bucket and signs each request. WebDataset fetches with its default,
-curl, and also with urllib, which starts no process.
+headrace reads by http in one row, and in the next lists the bucket and signs each request. The peers' ways are
+the same in both, and the fastest counts. WebDataset reads by http, with its default, curl, and with urllib,
+which starts no process. Hugging Face streaming reads by http, and needs aiohttp for that. By s3, datasets 5.2
+fails with s3fs 2026.9 (unexpected keyword ``block_size``).
 """
 
 import atexit
@@ -21,6 +22,7 @@ from benchmarks import bucket
 from benchmarks.workload import Workload, in_any_order
 
 SHARDS, BATCH = 200, 32
+PATTERN = f"s3://{bucket.NAME}/*.tar"
 _running = ExitStack()
 atexit.register(_running.close)
 
@@ -33,6 +35,11 @@ class Shards(NamedTuple):
     @property
     def urls(self):
         return [f"{self.endpoint}/{bucket.NAME}/{number:03}.tar" for number in range(self.count)]
+
+    @property
+    def options(self):
+        keys = {"key": bucket.KEY, "secret": bucket.KEY, "client_kwargs": {"region_name": "us-east-1"}}
+        return {"endpoint_url": self.endpoint, **keys}
 
 
 def served(inputs, workers):
@@ -70,9 +77,7 @@ def headrace_http(shards):
 def headrace_s3(shards):
     import headrace as hr
 
-    options = {"endpoint_url": shards.endpoint, "key": bucket.KEY, "secret": bucket.KEY}
-    options["client_kwargs"] = {"region_name": "us-east-1"}
-    return _headrace(hr.files(f"s3://{bucket.NAME}/*.tar", storage_options=options), shards.workers)
+    return _headrace(hr.files(PATTERN, storage_options=shards.options), shards.workers)
 
 
 def _webdataset(shards):
@@ -96,11 +101,12 @@ def webdataset_urllib(shards):
 
 
 def datasets_streaming(shards):
-    from datasets import Features, Value, load_dataset
+    import datasets
     from torch.utils.data import DataLoader
 
-    features = Features({"__key__": Value("string"), "__url__": Value("string"), "jpg": Value("binary")})
-    rows = load_dataset(
+    kinds = {"__key__": "string", "__url__": "string", "jpg": "binary"}  # so that it decodes nothing
+    features = datasets.Features({name: datasets.Value(kind) for name, kind in kinds.items()})
+    rows = datasets.load_dataset(
         "webdataset", data_files=shards.urls, split="train", streaming=True, features=features
     )
     return DataLoader(
