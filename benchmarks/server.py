@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -43,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(stop - start))
         self.send_header("ETag", f'"{size}-{status.st_mtime_ns}"')
         self.end_headers()
-        with path.open("rb") as file:
+        with path.open("rb") as file, suppress(ConnectionError):  # a client may leave early
             while start < stop:
                 at = start % status.st_size
                 start += self.connection.sendfile(file, at, min(stop - start, status.st_size - at))

@@ -40,7 +40,8 @@ def downloaded(url, content=None):
     return Path(path).read_bytes()
 
 
-def test_a_slow_connection_is_joined_by_others(server):
+def test_a_slow_connection_is_joined_by_others(server, monkeypatch):
+    monkeypatch.setattr(connections, "_PILED_UP", len(DATA))  # this server is slow in one pause
     together, hold = threading.Barrier(3, timeout=30), Hold(1000)
     threading.Thread(target=lambda: (hold.reached.wait(30), time.sleep(0.6), hold.release())).start()
     faults = [hold, None, None, *[lambda request: (together.wait(), None)[1]] * 3]

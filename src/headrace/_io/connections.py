@@ -19,6 +19,7 @@ _LARGE = 16 << 20
 # More connections cost more CPU than they save time, unless one is slower than this.
 _FAST_BYTES_A_SECOND = 200 << 20
 _JUDGED_AFTER_SECONDS = 0.25
+_PILED_UP = 256 << 10  # so much at once was waiting for this process, which was not waiting for the network
 
 
 def blocks_of(file: RemoteFile, offset: int) -> Generator[tuple[int, bytes], None, None]:
@@ -36,7 +37,7 @@ def blocks_of(file: RemoteFile, offset: int) -> Generator[tuple[int, bytes], Non
                 break
             began = monotonic()
             start, block = next(blocks)
-            waited += monotonic() - began
+            waited += monotonic() - began if len(block) < _PILED_UP else 0
 
     def read_range(start: int, length: int) -> bytes:
         return b"".join(file.span(start, start + length))

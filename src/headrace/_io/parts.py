@@ -13,7 +13,7 @@ from headrace._io.source import BLOCK, SequentialSource, Source
 PART = 4 << 20
 GLANCE = 256 << 10
 _AHEAD = 3
-DOWNLOAD_PART, DOWNLOAD_AHEAD = 2 << 20, 5
+DOWNLOAD_PART, DOWNLOAD_AHEAD = 2 << 20, 4
 
 
 def first_part(name: str) -> int:
