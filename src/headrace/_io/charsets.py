@@ -136,9 +136,7 @@ class Decoder:
 
         What does not decode comes out as bytes that are not UTF-8, to be found later with its line number.
         """
-        decoder = codecs.getincrementaldecoder(self.codec)(
-            "headrace.mark" if self._watching else self.errors
-        )
+        decoder = codecs.getincrementaldecoder(self.codec)("headrace.mark" if self._watching else self.errors)
         self.codec, self.errors = "utf-8", self.errors if self._watching else "surrogatepass"
         return from_text(self.name, _decoded(decoder, pieces))
 
