@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.machine import hardware, versions
-from benchmarks.report import HEADER, Row, table
+from benchmarks.report import HEADER, table
 from benchmarks.runner import runner_for
 from benchmarks.workload import CONTENDERS, contender
 from benchmarks.workloads import WORKLOADS
@@ -58,11 +58,9 @@ def main() -> int:
     arguments = parse_arguments()
     leave_the_network()
     interpreters = {"own": sys.executable, "torchdata": arguments.torchdata, "peers": arguments.peers}
-    rows = []
     with runner_for(arguments.fixtures, interpreters) as runner:
-        for workload in map(WORKLOADS.get, arguments.only):
-            ways = [way for way in workload.ways if contender(way) in arguments.contenders]
-            rows.append(Row(workload, runner.run(workload, ways, arguments.repeats)))
+        workloads = [WORKLOADS[name] for name in arguments.only]
+        rows = runner.rows(workloads, arguments.contenders, arguments.repeats)
     print(table(HEADER, (row.cells() for row in rows)))
     faults = [fault for row in rows for fault in row.faults()]
     if faults:

@@ -9,10 +9,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.report import Trials
+from benchmarks.inputs import Inputs
+from benchmarks.report import Row, Trials
 from benchmarks.server import serving
 from benchmarks.workload import CONTENDERS, Way, Workload, contender
 
@@ -33,6 +36,18 @@ class Runner(NamedTuple):
     root: Path
     server: str
     scale: int = 0
+
+    def rows(self, workloads: Sequence[Workload], contenders: Sequence[str], repeats: int) -> list[Row]:
+        done: dict[str, Row] = {}
+        for services, neighbours in groupby(workloads, attrgetter("services")):
+            with services(Inputs(self.root, self.server, tiny=False)):
+                for workload in neighbours:
+                    earlier = done[workload.same_peers_as].trials if workload.same_peers_as in done else {}
+                    known = {way: earlier[way] for way in workload.rivals() if way in earlier}
+                    entered = [way for way in workload.ways if contender(way) in contenders]
+                    ways = [way for way in entered if way.__name__ not in known]
+                    done[workload.name] = Row(workload, self.run(workload, ways, repeats) | known)
+        return list(done.values())
 
     def run(self, workload: Workload, ways: Sequence[Way], repeats: int) -> Trials:
         trials: Trials = {way.__name__: [] for way in ways}

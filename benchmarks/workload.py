@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from benchmarks.inputs import Inputs
@@ -55,6 +56,10 @@ class Workload(NamedTuple):
     max_growth_mib: int | None = None
     workers: int = 0
     """How many processes headrace starts."""
+    services: Callable[[Inputs], AbstractContextManager[Any]] = nullcontext
+    """What must be running. It is started once for all the trials of the neighbouring rows that need it."""
+    same_peers_as: str | None = None
+    """An earlier row whose peers do the very same work, so that their trials serve for both."""
     prepares: bool = False
     """Each way prepares off the clock, and returns the function that gives the items."""
     is_import: bool = False

@@ -8,6 +8,7 @@ import sys
 import tarfile
 import zipfile
 import zlib
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from urllib.request import urlopen
@@ -83,6 +84,23 @@ def test_only_a_rival_far_behind_another_is_not_run_again(module, download_row):
     assert [way for way in row.trials if is_outclassed(way, row.workload, row.trials)] == [
         "torchdata_download"
     ]
+
+
+def test_neighbouring_rows_share_their_services_and_their_peers(module, monkeypatch, tmp_path):
+    events, runner = [], module("runner").Runner
+
+    @contextmanager
+    def services(inputs):
+        events.append("start")
+        yield
+        events.append("stop")
+
+    monkeypatch.setattr(runner, "_trial", lambda self, row, way: events.append(way.__name__) or trial(1))
+    first = module("workloads").WORKLOADS["import"]._replace(services=services)
+    second = first._replace(name="again", same_peers_as="import")
+    rows = runner({}, tmp_path, "").rows([first, second], ["headrace", "pooch"], 1)
+    assert events == ["start", "headrace_import", "pooch_import", "headrace_import", "stop"]
+    assert [row.ratio() for row in rows] == [1, 1]
 
 
 def test_the_server_repeats_a_file(module, tmp_path):

@@ -1,7 +1,7 @@
 """200 tar shards of JPEGs, streamed from an S3 server with 30 ms added to each request.
 
-The shards hold the 2,000 images of ``jpeg.tar``. Each trial starts SeaweedFS (``weed`` must be on PATH) and the
-delaying proxy of ``bucket.py``, off the clock. The proxy adds nothing for a new connection. Every contender
+The shards hold the 2,000 images of ``jpeg.tar``. The run starts SeaweedFS (``weed`` must be on PATH) and the
+delaying proxy of ``bucket.py``, once for all. The proxy adds nothing for a new connection. Every contender
 groups the members into samples and hands each image's length to the trainer, in batches of 32, with nothing
 decoded or cached. Each has two worker processes, started inside the clock, or in the ``-alone`` rows none.
 
@@ -11,20 +11,17 @@ which starts no process. Hugging Face streaming reads by http, and needs aiohttp
 fails with s3fs 2026.9 (unexpected keyword ``block_size``).
 """
 
-import atexit
 import io
 import tarfile
-from contextlib import ExitStack
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from benchmarks import bucket
 from benchmarks.workload import Workload, in_any_order
 
-SHARDS, BATCH = 200, 32
+SHARDS, MINIATURE_SHARDS, BATCH = 200, 4, 32
 PATTERN = f"s3://{bucket.NAME}/*.tar"
-_running = ExitStack()
-atexit.register(_running.close)
 
 
 class Shards(NamedTuple):
@@ -42,9 +39,8 @@ class Shards(NamedTuple):
         return {"endpoint_url": self.endpoint, **keys}
 
 
-def served(inputs, workers):
-    """The miniature has a server of its own, so that no client is warm. A server ends with this process."""
-    count, files = 4 if inputs.tiny else SHARDS, {}
+def _shards(inputs, count):
+    files = {}
     with tarfile.open(inputs.file("jpeg.tar")) as images:
         members = images.getmembers()
         for number in range(count):
@@ -52,8 +48,23 @@ def served(inputs, workers):
                 for member in members[number::count]:
                     archive.addfile(member, images.extractfile(member))
             files[f"{number:03}.tar"] = shard.getvalue()
-    _running.close()
-    return Shards(_running.enter_context(bucket.serving(files)), count, workers)
+    return files
+
+
+@contextmanager
+def buckets(inputs):
+    """The miniature has a server of its own, so that no client is warm."""
+    with (
+        bucket.serving(_shards(inputs._replace(tiny=True), MINIATURE_SHARDS)) as miniature,
+        bucket.serving(_shards(inputs, SHARDS)) as full,
+    ):
+        (inputs.root / "buckets").write_text(f"{miniature} {full}")
+        yield
+
+
+def served(inputs, workers):
+    miniature, full = (inputs.root / "buckets").read_text().split()
+    return Shards(miniature, MINIATURE_SHARDS, workers) if inputs.tiny else Shards(full, SHARDS, workers)
 
 
 def _length(sample):
@@ -122,6 +133,8 @@ ROWS = [
         target=2,
         consume=lambda batches: [length for batch in batches for length in batch],
         checksum=in_any_order,
+        services=buckets,
+        same_peers_as=f"stream-http{suffix}" if route == "s3" else None,
     )
     for suffix, workers in (("", 2), ("-alone", 0))
     for route, way in (("http", headrace_http), ("s3", headrace_s3))
