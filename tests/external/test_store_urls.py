@@ -221,6 +221,13 @@ def test_workers_fetch_each_shard_once_and_leave_the_trainer_its_connections(sto
     assert list(texts(files)) == expected
 
 
+def test_workers_share_one_listing_even_with_a_sharding_filter_of_the_users(store):
+    expected, files = put_shards(store, 4), hr.files(f"{store.root}/*.tar")
+    with hr.Loader(texts(files.sharding_filter()), workers=2, start_method="spawn") as loader:
+        assert sorted(loader) == expected
+    assert len(store.asked("list")) == 1
+
+
 def test_options_choose_the_store(store, monkeypatch):
     url = store.put("a", b"a")
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")

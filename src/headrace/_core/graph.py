@@ -29,6 +29,9 @@ class Node:
     def _managed_by(self, seed: int) -> None:
         """Learn the seed of a loader's run, for a pipe that reads its input with no cursor."""
 
+    def _before_workers(self) -> None:
+        """Find out, in the trainer, what each worker would otherwise find for itself, and perhaps differently."""
+
     def _twin(self) -> Self:
         """Return a copy that reads the same inputs, and can run beside this one."""
         return copy(self)

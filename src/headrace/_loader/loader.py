@@ -147,6 +147,8 @@ class Loader(Generic[T_co]):
     def _planned(self) -> Checkpoint:
         """Return where the next epoch starts, having decided where the lanes divide the items."""
         start = self._start
+        for entry in self._graph.scan().values() if self._workers else ():
+            entry.node._before_workers()
         if start.position is None and start.sharding is None and start.lanes > 1:
             from headrace._loader.planning import plan  # it loads every family of pipes
 

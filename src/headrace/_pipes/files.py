@@ -94,6 +94,10 @@ class Files(IterDataPipe[tuple[str, Stream]]):
             cursor.where = lambda name=name: name  # type: ignore[misc]
             yield name, Stream(self._source(name, version))
 
+    def _before_workers(self) -> None:
+        if self._buckets is not None:
+            self._found()
+
     def _begin(self, patterns: list[str], position: Mark) -> Reading[str]:
         return listing(f"The list of files for {patterns[0]}", self._names(), _outline)
 

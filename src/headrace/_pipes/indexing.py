@@ -130,6 +130,9 @@ class Indexed(MapDataPipe[T]):
         except Exception:  # this is for the note on another error, which it must not hide
             return super()._place_of_index(index)
 
+    def _before_workers(self) -> None:
+        len(self)
+
     def _inputs(self) -> list[Node]:
         return [self.source_datapipe]
 
