@@ -11,7 +11,7 @@ from typing import Any
 from headrace._core.seeds import derive
 from headrace._index.parts import Format, Part
 from headrace._io.ranges import fetch_ahead
-from headrace._io.source import BytesSource, Source
+from headrace._io.source import Source
 
 # Local items are read this many at a time, and their files are then checked once for them all.
 _RUN_ITEMS, _RUN_BYTES = 256, 1 << 20
@@ -93,7 +93,7 @@ class Catalogue:
 
     def _fetching(self, indices: Sequence[Any], alone: Callable[[Any], Any]) -> Callable[[Any], Any]:
         planned: dict[int, tuple[Part, Any, int]] = {}
-        wanted: list[tuple[Source, int, int]] = [(_Starter("", b"0"), 0, 1)]
+        wanted: list[tuple[Source, int, int]] = []
         for index in indices:
             with suppress(Exception):  # it will fail again when it is asked for
                 if 0 <= index < self.length and index not in planned:
@@ -101,8 +101,7 @@ class Catalogue:
                     offset, size, detail = part.locate(row)
                     planned[index] = part, detail, len(wanted)
                     wanted.append((part.data, offset, size))
-        take = fetch_ahead(wanted)
-        take(0)
+        take = fetch_ahead(wanted, at_once=True)
 
         def read(index: Any) -> Any:
             if (found := planned.pop(index, None)) is None:
@@ -111,12 +110,6 @@ class Catalogue:
             return part.make(detail, take(number))
 
         return read
-
-
-class _Starter(BytesSource):
-    """A range that is there at once. Asking for it sets the others going, with no wait for any."""
-
-    remote = True
 
 
 def _base_name(name: str) -> str:

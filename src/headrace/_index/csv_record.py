@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import csv
 import io
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from headrace._io.csv_text import _parser
+from headrace._io.csv_text import csv_parser, is_plain
 from headrace._io.text import with_lf
 
 
 def row_parser(dialect: dict[str, Any], translates: bool) -> Callable[[str], list[Any]]:
     """Return a function from a record, which blank lines may follow, to its row."""
-    reader, delimiter, quote = _parser().reader, dialect["delimiter"], dialect["quotechar"] or "\0"
-    plain = dialect["quoting"] in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE)
-    plain = plain and not (dialect["escapechar"] or dialect["skipinitialspace"])
-    resolved = reader([], **dialect).dialect
+    reader, delimiter, quote = csv_parser().reader, dialect["delimiter"], dialect["quotechar"] or "\0"
+    plain, resolved = is_plain(dialect), reader([], **dialect).dialect
 
     def parse(record: str) -> list[Any]:
         if plain and quote not in record:

@@ -17,6 +17,7 @@ from functools import partial
 from headrace._index.origins import Origin
 from headrace._index.sealed import Facts, is_sound, read_facts
 from headrace._store.inventory import Entry, leftovers_in, remove_unless_locked
+from headrace._store.layout import place
 from headrace._store.leftovers import remove
 from headrace._store.locks import clear_claim
 from headrace._store.shelf import keys_in
@@ -25,9 +26,9 @@ from headrace._store.shelf import keys_in
 def entries(home: str) -> list[Entry]:
     """Return an entry for each indexed file, named by its path or URL, and what dead writers left."""
     found = []
-    for key in sorted(keys_in(_top(home))):
+    for key in sorted(keys_in(place(home, "indexes", ""))):
         with suppress(FileNotFoundError, NotADirectoryError):  # it may be removed meanwhile
-            found += [entry_at(folder := os.path.join(_top(home), key)), *leftovers_in("indexes", folder)]
+            found += [entry_at(folder := place(home, "indexes", key)), *leftovers_in("indexes", folder)]
     return found
 
 
@@ -48,10 +49,6 @@ def _fault(folder: str) -> str | None:
     return None
 
 
-def _top(home: str) -> str:
-    return os.path.join(home, "v1", "indexes")
-
-
 def _files(folder: str) -> list[str]:
     names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
     return [os.path.join(folder, name) for name in names if name.startswith(("index-", "copy-"))]
@@ -61,7 +58,7 @@ class Folder:
     """The folder of one file. Hold ``Lock(path)`` while writing there."""
 
     def __init__(self, home: str, origin: Origin) -> None:
-        self.path, self._version = os.path.join(_top(home), origin.key), origin.version
+        self.path, self._version = place(home, "indexes", origin.key), origin.version
 
     def path_of(self, name: str) -> str:
         return os.path.join(self.path, name)

@@ -34,7 +34,7 @@ from headrace._io.members import Member
 from headrace._io.selection import Selection
 from headrace._io.source import BLOCK, Source
 from headrace._io.stream import source_of
-from headrace._io.tar import _Archive, _Batch, _walk
+from headrace._io.tar import Archive, Batch, walk
 from headrace._io.zip import entry_of, zip_blocks
 from headrace._store.atomic import writing
 
@@ -70,9 +70,9 @@ class Members(Format):
 
     def _in_tar(self, source: Source, name: str) -> Iterator[tuple[Any, ...]]:
         selection, bare = self.selection(name), self.selection(name)
-        archive, bare.prefix = _Archive(source, selection, self.limits), ""
-        for found in _walk(source, 0, self.limits):
-            if isinstance(found, _Batch):
+        archive, bare.prefix = Archive(source, selection, self.limits), ""
+        for found in walk(source, 0, self.limits):
+            if isinstance(found, Batch):
                 base = found.base
                 yield from [
                     (path.encode("utf-8", "surrogatepass"), base + start, stop - start)

@@ -35,7 +35,7 @@ def _unfinished() -> str:
 
 
 @cache
-def _parser() -> Any:
+def csv_parser() -> Any:
     """Return a private instance of the ``csv`` module's parser, whose field size limit is ours to lift."""
     spec: Any = find_spec("_csv")
     module = module_from_spec(spec)
@@ -48,6 +48,12 @@ def resolve_dialect(fmtparams: dict[str, Any]) -> dict[str, Any]:
     """Check the keywords of ``csv.reader``, and return all that decide how it reads."""
     dialect = csv.reader([], **fmtparams).dialect
     return {name: getattr(dialect, name) for name in _DIALECT}
+
+
+def is_plain(dialect: dict[str, Any]) -> bool:
+    """Say whether ``str.split`` reads a line with no quote as this dialect does."""
+    gives_text = dialect["quoting"] in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE)
+    return gives_text and not (dialect["escapechar"] or dialect["skipinitialspace"])
 
 
 class Sample:
@@ -73,8 +79,10 @@ class Sample:
         self.blocks: Iterator[Block] = chain(taken, blocks)
 
     def rows(self, delimiter: str, **changes: Any) -> csv_shape.Rows:
-        with suppress(_parser().Error, ValueError):  # such as a separator that is also the quote
-            return list(_parser().reader(self._lines, **{**self._dialect, "delimiter": delimiter, **changes}))
+        with suppress(csv_parser().Error, ValueError):  # such as a separator that is also the quote
+            return list(
+                csv_parser().reader(self._lines, **{**self._dialect, "delimiter": delimiter, **changes})
+            )
         return []
 
     def separator(self, *, beyond_doubt: bool) -> str:
@@ -87,10 +95,8 @@ class RowReader:
     def __init__(self, text: Text, dialect: dict[str, Any], failed: Callable[[Exception], None]) -> None:
         self._text, self._dialect, self._failed = text, dialect, failed
         self._quote = None if dialect["quoting"] == csv.QUOTE_NONE else dialect["quotechar"]
-        plain = dialect["quoting"] in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE)
-        plain = plain and not (dialect["escapechar"] or dialect["skipinitialspace"])
         # A line needs the csv module if it holds this: every line holds "", and none holds LF.
-        self._special = (self._quote or "\n") if plain else ""
+        self._special = (self._quote or "\n") if is_plain(dialect) else ""
         self._warned = False
         self._held: list[Block] = []  # the blocks that hold text not yet parsed, without their lines
         self._line = 0  # the lines before that text
@@ -127,14 +133,14 @@ class RowReader:
     def _one_a_line(self, lines: list[str]) -> list[list[Any]] | None:
         """Return the rows, if each line is one whole and sound record."""
         slot: list[str] = []
-        put, reader = slot.append, _parser().reader(iter(slot.pop, None), **self._dialect)
+        put, reader = slot.append, csv_parser().reader(iter(slot.pop, None), **self._dialect)
         special, delimiter = self._special, self._dialect["delimiter"]
         try:
             return [
                 (put(line) or next(reader)) if special in line else line.split(delimiter) if line else []
                 for line in lines
             ]
-        except (IndexError, ValueError, _parser().Error):  # IndexError: the reader wanted another line
+        except (IndexError, ValueError, csv_parser().Error):  # IndexError: the reader wanted another line
             return None
 
     def _parse_held(self, *, at_end: bool) -> Iterator[Rows]:
@@ -144,7 +150,7 @@ class RowReader:
         # One more line end finishes a record that ends with the escape character, but not an open quote.
         last = ["\n"] if at_end and not self._dialect["strict"] else []
         feed = chain(file, last, iter(_unfinished, None))
-        strict = _parser().reader(feed, **{**self._dialect, "strict": True})
+        strict = csv_parser().reader(feed, **{**self._dialect, "strict": True})
         place, start = self._place(), 0
         rows: list[list[Any]] = []
         numbers: list[int] = []
@@ -154,7 +160,7 @@ class RowReader:
                 try:
                     row = next(strict)
                     lines = strict.line_num - seen
-                except (ValueError, _parser().Error):
+                except (ValueError, csv_parser().Error):
                     row, lines = self._faulty(file, start, last)
                 number, self._line, start = self._line + 1, self._line + lines, file.tell()
                 if isinstance(row, list):
@@ -170,10 +176,10 @@ class RowReader:
     def _faulty(self, file: io.StringIO, start: int, last: list[str]) -> tuple[list[Any] | CSVError, int]:
         """Read again, by the user's dialect, a record that breaks the strict rules. Also count its lines."""
         file.seek(start)
-        reader = _parser().reader(chain(file, last, iter(_unfinished, None)), **self._dialect)
+        reader = csv_parser().reader(chain(file, last, iter(_unfinished, None)), **self._dialect)
         try:
             row = next(reader)
-        except (ValueError, _parser().Error) as error:
+        except (ValueError, csv_parser().Error) as error:
             message = (
                 f"{self._where()} is not valid CSV: {error}. Mend it, or check the keywords of the parser."
             )

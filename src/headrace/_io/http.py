@@ -23,6 +23,11 @@ class HttpSource(SequentialSource):
         self._file = file
         self._stamp: str | None = None
 
+    @property
+    def plain_url(self) -> str | None:
+        """The URL, if that alone says what it is: no parameter or header chooses the content."""
+        return None if self._file.network.options else self._file.url
+
     def _produce(self, offset: int) -> Generator[tuple[int, bytes], None, None]:
         if offset == 0 and self._begins_with_range():
             return _after_a_glance(self._file)

@@ -19,15 +19,21 @@ _STRETCH_BYTES, _STRETCH_RANGES = 16 << 20, 4096
 _BUDGET, _MOST_REQUESTS, _MOST_STRETCHES = 48 << 20, 256, 64
 
 
-def fetch_ahead(wanted: Sequence[tuple[Source, int, int]]) -> Callable[[int], bytes]:
+def fetch_ahead(
+    wanted: Sequence[tuple[Source, int, int]], *, at_once: bool = False
+) -> Callable[[int], bytes]:
     """Return a function from ``n`` to the bytes of ``wanted[n]``, which is a source, an offset and a size.
 
-    Nothing is fetched until the first call. From then on what follows is on its way: about 64 MiB at
-    most, or the next range if that is larger. Any order works, and a rising one is fast. ``wanted`` is
-    looked at a stretch at a time, so it may be long and lazy. An error is raised only for a range that
-    is asked for and fails. The threads stop when the function is dropped. One thread may call it at a time.
+    Nothing is fetched until the first call, unless ``at_once``. From then on what follows is on its way:
+    about 64 MiB at most, or the next range if that is larger. Any order works, and a rising one is fast.
+    ``wanted`` is looked at a stretch at a time, so it may be long and lazy. An error is raised only for a
+    range that is asked for and fails. The threads stop when the function is dropped. One thread may call it
+    at a time.
     """
-    return _Fetcher(wanted)
+    fetcher = _Fetcher(wanted)
+    if at_once:
+        fetcher.plan_from(0)
+    return fetcher
 
 
 class _Request:
@@ -69,17 +75,21 @@ class _Fetcher:
         stretches, last, self._last = self._stretches, self._last, number
         if stretches and number < stretches[0].numbers.start and number != last + 1:
             return None  # one look back does not undo the plan
-        changed = not stretches
+        if not stretches or number not in stretches[0].numbers:
+            self.plan_from(number)
+        return stretches[0].requests[number]
+
+    def plan_from(self, number: int) -> None:
+        """Drop the stretches before ``number``, and set as many going as there is room for. It never waits."""
+        stretches = self._stretches
         while stretches and number not in stretches[0].numbers:
-            changed = True
             for job in stretches.popleft().jobs:
                 job.cancel()
-        while changed and self._has_room():
+        while self._has_room():
             start = stretches[-1].numbers.stop if stretches else number
             if start == len(self._wanted):
                 break
             stretches.append(self._plan(start))
-        return stretches[0].requests[number]
 
     def _has_room(self) -> bool:
         held = self._stretches

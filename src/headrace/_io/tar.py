@@ -32,7 +32,7 @@ _REMEMBERED = 1 << 14
 _PAX = ord("x")
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     """Regular files that lie within ``window``, the bytes from ``base`` on. Spans are relative to it."""
 
     offset: int
@@ -42,7 +42,7 @@ class _Batch(NamedTuple):
     base: int
 
 
-def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entry]:
+def walk(source: Source, offset: int, limits: Limits) -> Iterator[Batch | Entry]:
     """Yield the members from ``offset`` on. The data of an ``Entry`` has not been read yet."""
     headers, size = Headers(source, limits), _SMALLEST_WINDOW
     while True:
@@ -54,10 +54,10 @@ def _walk(source: Source, offset: int, limits: Limits) -> Iterator[_Batch | Entr
         try:
             entry = _fill(names, spans, headers, offset)
         except Exception:
-            yield _Batch(offset, names, spans, window, base)  # the members before a fault are sound
+            yield Batch(offset, names, spans, window, base)  # the members before a fault are sound
             raise
         if names:
-            yield _Batch(offset, names, spans, window, base)
+            yield Batch(offset, names, spans, window, base)
         if entry is None:
             return
         _, kind, name, start, stored, _, _ = entry
@@ -120,9 +120,9 @@ def _fill(names: list[str], spans: list[tuple[int, int]], headers: Headers, offs
 
 def tar_blocks(source: Source, selection: Selection, position: int | None, limits: Limits) -> Blocks:
     """Yield the files of an uncompressed tar, links to them included."""
-    archive, one_way = _Archive(source, selection, limits), not source.random_access
-    for found in _walk(source, position or 0, limits):
-        records = archive.of_batch(found) if isinstance(found, _Batch) else archive.of_entry(found)
+    archive, one_way = Archive(source, selection, limits), not source.random_access
+    for found in walk(source, position or 0, limits):
+        records = archive.of_batch(found) if isinstance(found, Batch) else archive.of_entry(found)
         yield found.offset, records
         if one_way:
             records.clear()  # so that only the consumer can keep a member alive
@@ -130,7 +130,7 @@ def tar_blocks(source: Source, selection: Selection, position: int | None, limit
     selection.warn_of_lost_links()
 
 
-class _Archive:
+class Archive:
     """Makes the records of one pass over a tar."""
 
     def __init__(self, source: Source, selection: Selection, limits: Limits) -> None:
@@ -140,7 +140,7 @@ class _Archive:
         self._links: _Links | None = None
         self._holes = 0
 
-    def of_batch(self, batch: _Batch) -> list[tuple[str, Any]]:
+    def of_batch(self, batch: Batch) -> list[tuple[str, Any]]:
         source, layer, window, base = self.source, self.layer, batch.window, batch.base
         wanted = zip(self.selection.paths(batch.names), batch.spans, strict=True)
         if self.selection.as_bytes:
@@ -246,7 +246,7 @@ class _Links:
 
 
 def _entries(source: Source, limits: Limits) -> Iterator[Entry]:
-    for found in _walk(source, 0, limits):
+    for found in walk(source, 0, limits):
         if isinstance(found, Entry):
             yield found
         else:

@@ -51,12 +51,11 @@ def _of_local_file(source: FileSource) -> object:
 
 
 def _plain_url(source: Source) -> str | None:
-    """Return the source's URL, if that alone says what it is: no parameter or header chooses the content."""
     if source.random_access or source.parent is not None:
         return None
     from headrace._io.http import HttpSource
 
-    return source._file.url if isinstance(source, HttpSource) and not source._file.network.options else None
+    return source.plain_url if isinstance(source, HttpSource) else None
 
 
 def _hashed(source: Source, limits: Limits) -> tuple[str, Source]:

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
         is_leftover: It is unfinished work. That of a live process is locked.
     """
 
-    kind: str
+    kind: Kind
     name: str
     path: str
     bytes: int
@@ -103,7 +103,7 @@ def prune(
 
 
 def make_entry(
-    kind: str,
+    kind: Kind,
     name: str,
     path: str,
     verify: Callable[[], str | None],
@@ -117,7 +117,7 @@ def make_entry(
     return Entry(kind, name, path, sum(file.st_size for file in files), used, verify, remove, is_leftover)
 
 
-def leftovers_in(kind: str, folder: str) -> list[Entry]:
+def leftovers_in(kind: Kind, folder: str) -> list[Entry]:
     """Return the temporary files and folders of dead writers."""
     return [
         make_entry(kind, "unfinished", path, _sound, partial(remove_unless_locked, path), is_leftover=True)

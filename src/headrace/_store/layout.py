@@ -9,6 +9,7 @@
               records/<key>      see ``records``
               copies/<key>       see ``shelf``
               listings/<key>     see ``listings``
+              indexes/<key>/     see ``_index.folders``
 
 A key is a digest of all that decides a folder's content. A cached file's *identity*, from which the
 next step's key is made, is its path below ``v1``, so it is the same wherever the cache is.
@@ -22,7 +23,9 @@ import os
 import re
 from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["downloads", "unpacked", "mapped", "manifests", "records", "copies", "listings"]
+Kind: TypeAlias = Literal[
+    "downloads", "unpacked", "mapped", "manifests", "records", "copies", "listings", "indexes"
+]
 _IDENTITY = re.compile(r"(downloads|unpacked|mapped)/[0-9a-f]{32}/.+", re.DOTALL)
 _LONGEST_NAME = 255
 
