@@ -11,7 +11,7 @@ import tarfile
 import tracemalloc
 import zipfile
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial, update_wrapper
 from pathlib import Path
 
 import pytest
@@ -207,6 +207,20 @@ def test_what_has_no_stable_name_is_refused():
         pipe.cached_map(fn, version=1, name="named")
     with pytest.raises(ValueError, match="cache key of a object"):
         pipe.cached_map(partial(repeat, times=[object()]), version=1)
+
+
+def test_an_object_that_has_taken_a_functions_name_is_refused():
+    class Repeating:
+        def __init__(self, times):
+            update_wrapper(self, repeat)
+            self.times = times
+
+        def __call__(self, source, target):
+            repeat(source, target, self.times)
+
+    with pytest.raises(ValueError, match="name="):
+        hr.files("a.tgz").cached_map(Repeating(3), version=1)
+    assert contents(in_memory(b"a").cached_map(cache(repeat), version=1)) == [b"aa"]
 
 
 def test_arguments_that_differ_give_other_keys():

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from functools import partial
+from inspect import isroutine
 from types import ModuleType
 from typing import Any
 
@@ -31,7 +32,8 @@ def function_key(fn: Any, name: str | None = None) -> object:
     module = getattr(fn, "__module__", None) or ""
     importable = _find(module, qualified) == fn
     has_state = not isinstance(owner, (type, ModuleType, type(None))) or getattr(fn, "__closure__", None)
-    if "<lambda>" in qualified or (has_state and not importable):
+    is_disguised = hasattr(fn, "__wrapped__") and not isroutine(fn)  # an object with a function's name
+    if "<lambda>" in qualified or ((has_state or is_disguised) and not importable):
         raise ArgumentError(
             f"Cannot cache the results of {fn!r}: a lambda, closure, bound method or callable object has no "
             "name that says what it does. Pass name= to cached_map, with another name for each behaviour, "
