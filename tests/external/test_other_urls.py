@@ -192,3 +192,10 @@ def test_bad_arguments():
         hr.files(os.curdir, storage_options={"anon": True})
     with pytest.raises(TypeError, match="dict"):
         hr.files("memory://a", storage_options="anon")
+
+
+def test_a_file_with_no_etag_is_indexed_anew_when_only_its_end_has_changed():
+    url, first = f"memory://{uuid.uuid4().hex}/a.txt", b"x" * 5000
+    for lines in ([first, b"a", b"bbb"], [first, b"ccc", b"d"]):
+        MemoryFileSystem().pipe(url, b"\n".join(lines))
+        assert list(hr.files(url).readlines(return_path=False).indexed()) == lines

@@ -109,6 +109,7 @@ class Origin:
             self.shown = redact(root.name)
             if not self.version:
                 raise self._refusal()
+            self.version += root.revision()
         self.source.release()
 
     def check(self) -> None:

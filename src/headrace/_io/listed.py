@@ -81,6 +81,9 @@ class ListedSource(SequentialSource):
     def stamp(self) -> str | None:
         return self._ask(lambda source: source.stamp())
 
+    def revision(self) -> str:
+        return self._ask(lambda source: source.revision())
+
     def release(self) -> None:
         super().release()
         if self._opened is not None:

@@ -159,6 +159,10 @@ class ObjectSource(SequentialSource):
         size, tag, _ = self._stored.version
         return f"{size}:{crc32(tag.encode() or self.read_fully(0, HEAD_BYTES)):08x}"
 
+    def revision(self) -> str:
+        _, tag, revision = self._stored.version
+        return "" if tag else revision
+
     def release(self) -> None:
         super().release()
         self._stored.release()

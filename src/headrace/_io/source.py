@@ -62,6 +62,10 @@ class Source:
         """
         return None if self.parent is None else self.parent.stamp()
 
+    def revision(self) -> str:
+        """Return what else changes at each write, such as a time, if the stamp may miss one. A copy loses it."""
+        return ""
+
     def release(self) -> None:
         """Let go of descriptors, connections and buffers."""
 
