@@ -30,7 +30,7 @@ BUILT_IN = {
     "The longest": "_io.http_requests:_LONGEST_ASKED_WAIT _io.store_errors:_LONGEST_ASKED_WAIT",
     "Fresh starts": "_store.fetching:_MOST_FRESH_STARTS",
     "HTTP responses": "_io.http_body:_MOST_OPEN",
-    "Remote files open": "_pipes.ahead:_FEWEST,_MOST",
+    "Remote files opened": "_pipes.ahead:_FEWEST,_MOST",
     "A store's object": "_io.parts:_AHEAD,PART",
     "A download from": "_io.connections:_FAST_BYTES_A_SECOND,_LARGE",
     "It then fetches": "_io.parts:DOWNLOAD_AHEAD,DOWNLOAD_PART",
