@@ -259,3 +259,24 @@ def test_running_out_of_memory_or_disk_is_not_skipped_even_if_a_decoder_wraps_it
         with pytest.raises(ValueError, match="cannot decode"):
             list(IterableWrapper([error]).map(decode).skip_errors(5))
     assert list(IterableWrapper([FileNotFoundError(2, "absent")]).map(decode).skip_errors(5)) == []
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda pipe: pipe.groupby(lambda number: even(number) % 4, group_size=3),
+        lambda pipe: pipe.max_token_bucketize(50, even, buffer_size=3),
+        lambda pipe: pipe.demux(1, lambda number: 0 * even(number))[0],
+    ],
+)
+def test_failures_of_a_key_function_count_once_across_a_resume(step):
+    def loader(limit):
+        return hr.Loader(step(IterableWrapper(range(41))).skip_errors(limit), seed=0)
+
+    stopped, enough, too_few = loader(20), loader(20), loader(19)
+    head = list(islice(stopped, 2))
+    for each in (enough, too_few):
+        each.load_state_dict(stopped.state_dict())
+    assert head + list(enough) == list(loader(20))
+    with pytest.raises(RuntimeError, match="its limit of 19"):
+        list(too_few)

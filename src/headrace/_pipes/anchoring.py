@@ -30,6 +30,8 @@ def from_last_empty(
     def marks() -> list[Mark]:
         return [upstream.save() for upstream in upstreams]
 
+    cursor.occasion = lambda error: marks()  # save() is not yet true during the replay
+
     def empty() -> None:
         nonlocal anchor
         if before + given() - anchor["given"] >= _CLOSEST_ANCHORS:

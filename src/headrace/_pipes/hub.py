@@ -204,6 +204,7 @@ class SharedPass:
             try:
                 numbers = self._hub._route(index, item)
             except Exception as error:
+                self._cursor.occasion = lambda error: index
                 self._cursor.failed(error)
                 return True
             entry = after, self._anchor, item
