@@ -69,3 +69,24 @@ def test_shards_that_share_a_seed_draw_differently():
         return {draw for _, draw in hr.Loader(source.map(DRAWS["python"], rng="python"), seed=0)}
 
     assert len(draws(0) | draws(1)) == 6
+
+
+def test_a_map_pipe_made_of_draws_is_the_same_for_the_same_seed():
+    def drawn():
+        table = IterableWrapper(range(5)).map(DRAWS["python"], rng="python").to_map_datapipe()
+        return list(hr.Loader(table.to_iter_datapipe(), seed=1))
+
+    assert drawn() == drawn()
+
+
+def test_a_cache_that_has_forgotten_items_does_not_join_two_random_orders():
+    drawn = IterableWrapper(range(200)).map(lambda item, rng: (rng.random(), item), rng="python")
+    cached = drawn.batch(200).flatmap(sorted).in_memory_cache(size=0.01)
+    for _ in range(2):
+        assert sorted(item for _, item in cached) == list(range(200))
+
+
+def test_the_inputs_of_a_cached_section_draw_differently(tmp_path):
+    section = IterableWrapper([str(tmp_path / name) for name in "abc"]).on_disk_cache()
+    paths = section.map(lambda path, rng: (path, str(rng.random())), rng="python").end_caching()
+    assert len({stream.read() for _, stream in paths.open_files()}) == 3

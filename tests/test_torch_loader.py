@@ -161,3 +161,13 @@ def test_collate_gives_tensors():
     (batch,) = IterableWrapper([{"x": 1.5, "y": 1}, {"x": 2.5, "y": 2}]).batch(2).collate()
     assert torch.equal(batch["y"], torch.tensor([1, 2]))
     assert batch["x"].tolist() == [1.5, 2.5]
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize("twice", [lambda pipe: pipe.cycle(2), TorchTwice])
+def test_workers_draw_alike_in_a_seeded_map_above_the_sharding_filter(twice, workers):
+    drawn = IterableWrapper(ITEMS).map(lambda item, rng: (rng.random(), item), rng="python")
+    loader = load(twice(drawn.batch(40).flatmap(sorted).sharding_filter()), workers)
+    first, second = ([item for _, item in loader] for _ in range(2))
+    assert_two_shuffled_epochs([first[:40], first[40:]], ITEMS)
+    assert_two_shuffled_epochs([first[:40], second[:40]], ITEMS)

@@ -18,8 +18,8 @@ from headrace._core.seeds import drain_randomly
 from headrace._pipes.batching import check_sizes
 from headrace._pipes.columns import check_callable
 from headrace._pipes.map_style import OutOfRangeError
+from headrace._pipes.randomness import is_random
 from headrace._pipes.shuffling import RandomPipe
-from headrace._pipes.uneven import SampleMultiplexer
 
 T = TypeVar("T")
 _GROUP = 256
@@ -177,9 +177,7 @@ class IterToMapConverter(MapDataPipe[Any]):
     def _managed_by(self, seed: int) -> None:
         """A random source must give the same map in every lane, and again after a resume."""
         above = (entry.node for entry in Graph(self.datapipe).scan().values())
-        if seed != self._seed and any(
-            hasattr(p, "set_seed") or isinstance(p, SampleMultiplexer) for p in above
-        ):
+        if seed != self._seed and any(hasattr(pipe, "set_seed") or is_random(pipe) for pipe in above):
             self._seed, self._map = seed, None
 
     def _own_pass(self) -> Iterator[Any]:

@@ -46,6 +46,7 @@ class Mapper(IterDataPipe[T]):
 
     _itemwise = True
     _generator_library: Library | None = None  # not "rng", which a subclass may have its own use for
+    _seed_of_all_workers: int | None = None  # from torch's DataLoader, for the next plain pass
 
     def __init__(
         self,
@@ -71,7 +72,7 @@ class Mapper(IterDataPipe[T]):
         return map_each(cursor, self.datapipe, replacing_columns(self.fn, self.input_col, self.output_col))
 
     def _with_generators(self, cursor: Cursor, generator: Callable[[int], Any]) -> Iterator[T]:
-        seed, share = cursor.seed(), cursor.run.shares.get(id(self))
+        seed, share = self._seed_of_generators(cursor), cursor.run.shares.get(id(self))
         # torch's loaders and DataLoader2 may give every worker and rank one seed.
         for point in (entry.node for entry in Graph(self).scan().values()):
             if getattr(point, "num_of_instances", 1) > 1:
@@ -88,6 +89,14 @@ class Mapper(IterDataPipe[T]):
             except Exception as error:
                 cursor.failed(error, item)
             number += 1
+
+    def _seed_of_generators(self, cursor: Cursor) -> int:
+        run, given = cursor.run, self._seed_of_all_workers
+        if run.managed or given is None:
+            return cursor.seed()
+        if self not in run.shared:  # a pipe of torch's may ask for more passes, and workers must still agree
+            run.shared[self], self._seed_of_all_workers = given, derive(given)
+        return derive(run.shared[self], cursor.pass_key)
 
     def _settings(self) -> dict[str, Any]:
         return {**self._named("fn", "input_col", "output_col"), "rng": self._generator_library}

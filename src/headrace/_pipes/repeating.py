@@ -15,9 +15,8 @@ from headrace._core.lengths import length_of, source_length
 from headrace._core.marks import counted
 from headrace._core.pipe import IterDataPipe
 from headrace._pipes.expanding import expand_each
+from headrace._pipes.randomness import is_random
 from headrace._pipes.sharding import ShardingFilter
-from headrace._pipes.shuffling import RandomPipe
-from headrace._pipes.uneven import SampleMultiplexer
 
 T = TypeVar("T")
 
@@ -125,7 +124,7 @@ class InMemoryCacheHolder(IterDataPipe[T]):
             yield from self._remembering(source.start(), seed, shards)
         elif not remembered.forgotten:
             yield from remembered.items
-        elif seed is None and any(isinstance(pipe, (RandomPipe, SampleMultiplexer)) for pipe in above):
+        elif seed is None and any(map(is_random, above)):
             yield from source.start()  # in a new order, its first items are not the forgotten ones
         else:
             yield from islice(source.start(), remembered.forgotten)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
+import sys
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +12,7 @@ from headrace._core.graph import Graph, Node
 from headrace._core.pipe import IterDataPipe, before_plain_pass
 from headrace._core.seeds import derive
 from headrace._pipes.distributed import initialised_distributed
+from headrace._pipes.randomness import is_seeded_map
 from headrace._pipes.sharding import SHARDING_PRIORITIES
 from headrace._pipes.shuffling import RandomPipe
 
@@ -19,6 +21,24 @@ _epochs: dict[int, int] = {}  # begun in this worker, by the id of its dataset
 
 def connect(data: ModuleType) -> None:
     before_plain_pass.append(partial(_before_pass, data, hasattr(data, "IterDataPipe")))
+    if hasattr(settings := getattr(data, "graph_settings", None), "apply_random_seed"):
+        _extend_seeding(settings)
+
+
+def _extend_seeding(settings: Any) -> None:
+    """torch seeds only shuffles. A map that passed for one would switch ``DataLoader(shuffle=True)`` off."""
+    seed_shuffles = settings.apply_random_seed
+
+    @wraps(seed_shuffles)
+    def apply_random_seed(datapipe: Any, rng: Any) -> Any:
+        seeded = seed_shuffles(datapipe, rng)
+        for pipe in filter(is_seeded_map, _pipes(datapipe) if isinstance(datapipe, Node) else ()):
+            pipe._seed_of_all_workers = int(
+                sys.modules["torch"].randint(1 << 53, (), generator=rng, device="cpu")
+            )
+        return seeded
+
+    settings.apply_random_seed = apply_random_seed
 
 
 def _before_pass(data: ModuleType, knows_datapipes: bool, pipe: IterDataPipe[Any]) -> None:
@@ -61,8 +81,11 @@ def _shard_and_seed(dataset: Node, worker: Any) -> None:
     for place, pipe in enumerate(_pipes(dataset)):
         if hasattr(pipe, "apply_sharding"):
             pipe.apply_sharding(worker.num_workers, worker.id, SHARDING_PRIORITIES.MULTIPROCESSING)
+        seed = derive(shared_seed, _epochs[id(dataset)], place)
         if hasattr(pipe, "set_seed"):
-            pipe.set_seed(derive(shared_seed, _epochs[id(dataset)], place))
+            pipe.set_seed(seed)
+        if is_seeded_map(pipe):
+            pipe._seed_of_all_workers = seed
     _epochs[id(dataset)] += 1
 
 

@@ -1,0 +1,15 @@
+"""Which steps draw random numbers, for those that must get the same items from them twice."""
+
+from __future__ import annotations
+
+from headrace._pipes.mapping import Mapper
+from headrace._pipes.shuffling import RandomPipe
+from headrace._pipes.uneven import SampleMultiplexer
+
+
+def is_random(step: object) -> bool:
+    return isinstance(step, (RandomPipe, SampleMultiplexer)) or is_seeded_map(step)
+
+
+def is_seeded_map(step: object) -> bool:
+    return isinstance(step, Mapper) and step._generator_library is not None
