@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import sys
+import traceback
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from support import clouds
 
 import headrace as hr
 from headrace._io import http_requests
+from headrace.datapipes.iter import IterableWrapper
 
 DATA = random.Random(0).randbytes(5_000_000)
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -199,3 +201,33 @@ def test_a_file_with_no_etag_is_indexed_anew_when_only_its_end_has_changed():
     for lines in ([first, b"a", b"bbb"], [first, b"ccc", b"d"]):
         MemoryFileSystem().pipe(url, b"\n".join(lines))
         assert list(hr.files(url).readlines(return_path=False).indexed()) == lines
+
+
+class Refusing(MemoryFileSystem):
+    """Quotes its token when it refuses one kind of call, as some clients do."""
+
+    protocol = "refusing"
+    _strip_protocol = classmethod(lambda cls, path: "/" + path.removeprefix("refusing://").strip("/"))
+
+    def __init__(self, token, call):
+        def refuse(*arguments, **options):
+            raise PermissionError(f"bad token: {token!r}, {token}")
+
+        super().__init__()
+        setattr(self, call, refuse)
+
+
+@pytest.mark.parametrize("call", ["info", "cat_file"])
+@pytest.mark.parametrize("how", ["files", "download", "open_files_by_fsspec"])
+def test_a_credential_that_a_client_quotes_is_masked(monkeypatch, tmp_path, how, call):
+    monkeypatch.setenv("HEADRACE_HOME", str(tmp_path))
+    fsspec.register_implementation("refusing", Refusing, clobber=True)
+    MemoryFileSystem().pipe(path := f"/{uuid.uuid4().hex}/a", b"data")
+    url, options = f"refusing:/{path}", {"token": "hunter22\n" * 40, "call": call}
+    if how == "open_files_by_fsspec":
+        pipe = IterableWrapper([url]).open_files_by_fsspec("rb", **options)
+    else:
+        pipe = getattr(hr, how)(url, storage_options=options)
+    with pytest.raises(PermissionError, match="bad token") as caught:
+        list(pipe if how == "download" else contents(pipe))
+    assert "hunt" not in "".join(traceback.format_exception(caught.value))

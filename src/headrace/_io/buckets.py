@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from headrace._core.errors import ArgumentError, ArgumentTypeError, HeadraceError, MissingExtraError
+from headrace._core.errors import ArgumentError, ArgumentTypeError, MissingExtraError
 from headrace._core.extras import require
 from headrace._io.filesystems import FileSystems
 from headrace._io.globbing import find
 from headrace._io.listed import ListedSource
 from headrace._io.local import open_local
-from headrace._io.network import Network
+from headrace._io.network import Network, flat
 from headrace._io.objects import Version
 from headrace._io.patterns import Pattern, expand_braces, protocols_in
 from headrace._io.s3 import S3
@@ -37,7 +36,6 @@ _CLIENTS = {
 }
 _TRUSTED_SECONDS = 60
 _PLACES = {"account_name", "endpoint", "endpoint_url", "fo", "host", "port", "revision"}
-_SECRETS = re.compile("key|secret|token|pass|credential|connection_string|auth", re.IGNORECASE)
 
 
 class Buckets:
@@ -57,7 +55,7 @@ class Buckets:
 
     def address(self, url: str) -> str:
         """Return ``url``, with what tells its store from another that has the same names."""
-        places = sorted({str(value) for name, value in _flat(self.store(url).options) if name in _PLACES})
+        places = sorted({str(value) for name, value in flat(self.store(url).options) if name in _PLACES})
         return f"{url} at {', '.join(places)}" if places else url
 
     def files(self, patterns: list[str], keep: Keeper | None = None) -> list[list[tuple[str, Version]]]:
@@ -79,11 +77,7 @@ class Buckets:
         found = {}
         for kind, store in self._stores.items():
             own = [pattern for pattern, each in zip(patterns, kinds, strict=True) if each == kind]
-            try:
-                found[kind] = iter(find(store, own))
-            except HeadraceError as error:
-                _mask_secrets(error, store.options)
-                raise
+            found[kind] = iter(find(store, own))
         self._listed_at = time.time()
         return [[[end, *version] for end, version in next(found[kind])] for kind in kinds]
 
@@ -97,7 +91,7 @@ class Buckets:
         from headrace._io.object_file import ObjectFile
 
         store = copy(self.store(url))
-        store.network = network
+        store.network = network = network.with_secrets_of(store.options)
         if isinstance(store, FileSystems) and protocols_in(url) == ("hf",):
             return HubFile(url, store, network, version)
         return ObjectFile(url, store, version)
@@ -113,7 +107,7 @@ def _source(
         from headrace._io.http import HttpSource
         from headrace._io.hub_file import HubFile
 
-        return HttpSource(HubFile(url, store, network))
+        return HttpSource(HubFile(url, store, network.with_secrets_of(store.options)))
     # Other file systems may describe a file in one way when they list it, and in another when asked.
     trusted = isinstance(store, S3) and time.time() - listed_at < _TRUSTED_SECONDS
     return ListedSource(url, store, version, trusted=trusted)
@@ -155,21 +149,3 @@ def _require_client(protocol: str) -> None:
             f"Cannot read {protocol}:// URLs: fsspec knows no such protocol. Check its spelling, "
             "or install the package that provides it."
         ) from None
-
-
-def _flat(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value)
-        elif value is not None:
-            yield str(name), value
-
-
-def _mask_secrets(error: HeadraceError, options: Mapping[str, Any]) -> None:
-    """Mask the credentials that a client has quoted, as some do when they refuse one."""
-    for name, value in _flat(options):
-        if isinstance(value, str) and len(value) > 5 and _SECRETS.search(name):
-            for secret in (value, repr(value)[1:-1]):
-                if secret in f"{error} {error.__cause__}":
-                    error.args = (str(error).replace(secret, "***"),)
-                    error.__cause__ = error.__context__ = None

@@ -42,7 +42,7 @@ class FileSystems:
 
     def __init__(self, options: dict[str, Any]) -> None:
         _library("fsspec")
-        self.options, self.network = options, Network.from_environment()
+        self.options, self.network = options, Network.from_environment().with_secrets_of(options)
 
     def locate(self, url: str, *, fresh: bool = True) -> tuple[Any, str]:
         """Return the file system of ``url``, and the path in it."""

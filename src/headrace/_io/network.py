@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from headrace._core import settings
 
 _DRIVE_HOSTS = ("drive.google.com", "docs.google.com", "drive.usercontent.google.com")
+_SECRET_NAMES = "key|secret|token|pass|credential|connection_string|auth"
 _LONGEST_NAME = 180  # bytes: file systems allow 255, and the store adds to names
 
 
@@ -19,6 +20,7 @@ class Network(NamedTuple):
         timeout: Seconds of silence after which a try has failed, as ``requests`` takes them.
         retries: How many more tries follow one that brought nothing new.
         options: Keywords of ``requests.get``.
+        secrets: The credentials among a store's options, to be kept out of messages.
     """
 
     offline: bool
@@ -26,12 +28,26 @@ class Network(NamedTuple):
     retries: int
     limits: settings.Limits
     options: Mapping[str, Any]
+    secrets: tuple[str, ...] = ()
 
     @classmethod
     def from_environment(cls) -> Network:
         timeout = settings.whole_number("HEADRACE_TIMEOUT", 30) or None
         retries = settings.whole_number("HEADRACE_RETRIES", 5)
         return cls(settings.offline(), timeout, retries, settings.Limits.from_environment(), {})
+
+    def with_secrets_of(self, options: Mapping[str, Any]) -> Network:
+        found = (value for name, value in flat(options) if re.search(_SECRET_NAMES, name, re.IGNORECASE))
+        return self._replace(secrets=tuple(each for each in found if isinstance(each, str) and len(each) > 5))
+
+
+def flat(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the name and value of each option that is set, however deep it lies."""
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from flat(value)
+        elif value is not None:
+            yield str(name), value
 
 
 def is_http(url: str) -> bool:

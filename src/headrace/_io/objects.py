@@ -95,7 +95,7 @@ class StoredObject:
                 span, failures = 4 * span, 0
                 continue
             except Exception as error:
-                failure = translated(self.url, error)
+                failure = translated(self.url, error, self.network.secrets)
             if size is None and offset:  # nothing could show that the rest is of the same version
                 raise failure
             failures = failures + 1 if offset == start else 0

@@ -29,7 +29,7 @@ class S3:
         options: Mapping[str, Any] | None = None,
     ) -> None:
         _library("s3fs")
-        network = Network.from_environment()
+        network = Network.from_environment().with_secrets_of(options or {})
         self.network = network._replace(timeout=timeout_ms / 1000) if timeout_ms > 0 else network
         self.endpoint, self.region = _endpoint(), region or os.environ.get("AWS_REGION")
         self.largest_range = largest_range or LARGEST_RANGE

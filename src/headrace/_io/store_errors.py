@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from traceback import format_exception
 from typing import Any, TypeVar
 
 from headrace._core.errors import HeadraceError, NotFoundError, ReadError, redact
@@ -63,20 +64,24 @@ def check_online(url: str, network: Network) -> None:
         raise StoreError(f"Cannot reach {url}: HEADRACE_OFFLINE forbids the network. Unset it to go online.")
 
 
-def translated(url: str, error: Exception) -> Exception:
-    """Return our error for whatever a library raised about ``url``."""
+def translated(url: str, error: Exception, secrets: Iterable[str] = ()) -> Exception:
+    """Return our error for whatever a library raised about ``url``. It may have quoted a credential."""
     if isinstance(error, HeadraceError):
         return error
-    ours = _equivalent(url, error)
-    ours.__cause__ = error if redact(url) == url else None  # a library's message may quote the secrets
+    spellings = [each for secret in secrets for each in (secret, repr(secret)[1:-1])]
+    quoted = [each for each in spellings if each in "".join(format_exception(error))]
+    message = str(error)
+    for each in sorted(quoted, key=len, reverse=True):
+        message = message.replace(each, "***")
+    ours = _equivalent(url, error, f"{type(error).__name__}: {message[:300]}")
+    ours.__cause__ = None if quoted or redact(url) != url else error
     return ours
 
 
-def _equivalent(url: str, error: Exception) -> Exception:
+def _equivalent(url: str, error: Exception, said: str) -> Exception:
     causes = list(_causes(error))
     status = next(filter(None, map(_status, causes)), 0)
     kinds = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
-    said = f"{type(error).__name__}: {str(error)[:300]}"
     if status == 412:
         return changed_error(url)
     forbidden = isinstance(error, PermissionError) or str(error).startswith("Forbidden: ")  # as gcsfs says it
@@ -145,6 +150,6 @@ def attempt(url: str, network: Network, call: Callable[[], T]) -> T:
         try:
             return call()
         except Exception as error:
-            failure = translated(url, error)
+            failure = translated(url, error, network.secrets)
         failures += 1
         wait_or_raise(failure, failures, network)
