@@ -1,3 +1,4 @@
+import io
 import warnings
 
 import pytest
@@ -167,3 +168,25 @@ def test_a_users_map_pipe_may_have_attributes_with_everyday_names():
             return 3
 
     assert sorted(Rows().map(str.upper).shuffle()) == ["A", "B", "C"]
+
+
+EVERYDAY_NAMES = (
+    "_is_index", "_part", "_positions", "_record", "_rows", "_shares", "_shuffled", "block_size", "buffer_size",
+)  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        (Concater, (LETTERS, NUMBERS)),
+        (MapToIterConverter, (NUMBERS,)),
+        (hr.datapipes.map.Shuffler, (SequenceWrapper(range(5000)),)),
+        (hr.datapipes.iter.CSVParser, (IterableWrapper([("a.csv", io.BytesIO(b"1,2\n3,4\n"))]),)),
+    ],
+)
+def test_a_subclass_of_a_built_in_pipe_may_have_them_too(kind, arguments):
+    def outcome(attributes):
+        loader = hr.Loader(type("Own", (kind,), attributes)(*arguments), seed=0)
+        return loader.state_dict(), list(loader)
+
+    assert outcome(dict.fromkeys(EVERYDAY_NAMES, 2)) == outcome({})

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from headrace._core.base import Pipe
 from headrace._core.cursor import Cursor
+from headrace._core.graph import Graph
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -32,7 +33,7 @@ class MapDataPipe(Pipe, MapForms[T_co], metaclass=ABCMeta):
 
     functions: ClassVar[dict[str, Callable[..., Any]]] = {}
 
-    _is_index: ClassVar[bool] = False  # it is an index of files, so its shuffles and shards go by position
+    _is_index_of_files: ClassVar[bool] = False  # so its shuffles and shards go by position
 
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
@@ -63,3 +64,7 @@ class MapDataPipe(Pipe, MapForms[T_co], metaclass=ABCMeta):
 
 def is_map_pipe(value: object) -> bool:
     return isinstance(value, MapDataPipe)
+
+
+def reads_an_index(graph: Graph) -> bool:
+    return any(getattr(type(entry.node), "_is_index_of_files", False) for entry in graph.scan().values())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from headrace._core.errors import ArgumentError, ArgumentTypeError, CheckpointError, UsageError
 from headrace._core.graph import Graph
-from headrace._core.map_pipe import MapDataPipe, is_map_pipe
+from headrace._core.map_pipe import MapDataPipe, is_map_pipe, reads_an_index
 from headrace._core.marks import counted
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import draw_seed
@@ -306,7 +306,7 @@ def _graph_of(pipe: Any) -> Graph:
 
 
 def _chain_of(graph: Graph) -> Chain | None:
-    if not any(getattr(entry.node, "_is_index", False) for entry in graph.scan().values()):
+    if not reads_an_index(graph):
         return None
     from headrace._loader.positions import chain_of
 

@@ -13,6 +13,7 @@ from headrace._core.errors import CheckpointError
 from headrace._core.graph import Graph
 from headrace._core.marks import Mark, replay
 from headrace._loader.slots import Slot
+from headrace._pipes.mixing import Mixer
 from headrace._pipes.weight_history import WeightHistory
 
 
@@ -22,7 +23,7 @@ class Mixes:
     def __init__(self, cursor: Cursor) -> None:
         self._run = cursor.run
         entries = () if self._run.keeps_set_seed else self._run.graph.scan().values()
-        self._mixers: list[Any] = [entry.node for entry in entries if hasattr(type(entry.node), "_shares")]
+        self._mixers: list[Any] = [entry.node for entry in entries if isinstance(entry.node, Mixer)]
 
     def __bool__(self) -> bool:
         return bool(self._mixers)
@@ -62,7 +63,7 @@ class Mixes:
             self._run.shared.clear()
 
 
-def _check_can_change(graph: Graph, mixers: list[Any], slot: Slot) -> None:
+def _check_can_change(graph: Graph, mixers: list[Mixer[Any]], slot: Slot) -> None:
     """Refuse where the same draws are made elsewhere too, with no way to agree on when they change."""
     from headrace._pipes.repeating import InMemoryCacheHolder
 

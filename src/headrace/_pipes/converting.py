@@ -11,7 +11,7 @@ from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import ArgumentError, ArgumentTypeError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.lengths import source_length
-from headrace._core.map_pipe import MapDataPipe, is_map_pipe
+from headrace._core.map_pipe import MapDataPipe, is_map_pipe, reads_an_index
 from headrace._core.orders import BlockOrder, Permutation, Share
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import drain_randomly
@@ -40,9 +40,9 @@ class _ByIndex(IterDataPipe[T]):
     @property
     def _by_position(self) -> bool:
         """It reads an index of files, in an order that can be entered anywhere."""
-        return any(getattr(node, "_is_index", False) for node, _, _ in Graph(self.datapipe).scan().values())
+        return reads_an_index(Graph(self.datapipe))
 
-    def _positions(self, cursor: Cursor) -> Iterator[list[int]]:
+    def _share_of_positions(self, cursor: Cursor) -> Iterator[list[int]]:
         """Yield what is left of this cursor's share of the positions, in groups."""
         share = cursor.run.shares.get(id(self)) or Share.every(*cursor.stride)
         yield from _grouped(share.positions(cursor.saved_or(0), len(self)))
@@ -95,7 +95,7 @@ class MapToIterConverter(_ByIndex[T]):
         super().__init__(datapipe, indices)
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        return self._values(cursor, self._positions(cursor))
+        return self._values(cursor, self._share_of_positions(cursor))
 
 
 class Shuffler(_ByIndex[T], RandomPipe[T]):
@@ -111,8 +111,8 @@ class Shuffler(_ByIndex[T], RandomPipe[T]):
     ['a', 'b', 'c']
     """
 
-    block_size: int | None = None
-    buffer_size: int | None = None
+    # Not "block_size" and "buffer_size", which a subclass may have its own use for.
+    _block_and_buffer: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -128,30 +128,31 @@ class Shuffler(_ByIndex[T], RandomPipe[T]):
             raise ArgumentError(
                 "A map pipe is shuffled as a whole, with no buffer. Leave buffer_size out, or add block_size."
             )
-        self.block_size = block_size
-        self.buffer_size = block_size and (buffer_size or _BLOCKS_A_BUFFER * block_size)
+        if block_size is not None:
+            self._block_and_buffer = block_size, buffer_size or _BLOCKS_A_BUFFER * block_size
 
     @property
     def _by_position(self) -> bool:
-        return self.block_size is None and super()._by_position
+        return self._block_and_buffer is None and super()._by_position
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         if not self._enabled:
-            return self._values(cursor, self._positions(cursor))
-        return self._values(cursor, self._shuffled(cursor, self._seed_for(cursor)))
+            return self._values(cursor, self._share_of_positions(cursor))
+        return self._values(cursor, self._shuffled_places(cursor, self._seed_for(cursor)))
 
-    def _shuffled(self, cursor: Cursor, seed: int) -> Iterator[list[int]]:
+    def _shuffled_places(self, cursor: Cursor, seed: int) -> Iterator[list[int]]:
         (first, step), given = cursor.stride, cursor.saved_or(0)
-        if self.block_size and self.buffer_size:
-            return BlockOrder(len(self), self.block_size, self.buffer_size, seed).windows(first, step, given)
+        if self._block_and_buffer:
+            return BlockOrder(len(self), *self._block_and_buffer, seed).windows(first, step, given)
         if self._by_position:
-            return map(Permutation(len(self), seed).at, self._positions(cursor))
+            return map(Permutation(len(self), seed).at, self._share_of_positions(cursor))
         return _grouped(
             islice(drain_randomly(list(range(len(self))), seed), first + given * step, None, step)
         )
 
     def _settings(self) -> dict[str, Any]:
-        return {"length": len(self), "shuffle": self._enabled, **self._named("block_size", "buffer_size")}
+        block, buffer = self._block_and_buffer or (None, None)
+        return {"length": len(self), "shuffle": self._enabled, "block_size": block, "buffer_size": buffer}
 
 
 class IterToMapConverter(MapDataPipe[Any]):

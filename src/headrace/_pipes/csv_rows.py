@@ -54,7 +54,7 @@ class _CSVReader(IterDataPipe[Any]):
         from headrace._io.text import Text
 
         def parsed(text: Text, position: Mark) -> Parsed:
-            yield from self._records(text.name, *self._rows(text, position, cursor.failed))
+            yield from self._records(text.name, *self._rows_from_position(text, position, cursor.failed))
 
         def begin(item: Any, position: Mark) -> Reading[Any]:
             label, data = labelled_data(item, self)
@@ -63,7 +63,7 @@ class _CSVReader(IterDataPipe[Any]):
 
         return read_each(cursor, self.source_datapipe, begin)
 
-    def _rows(
+    def _rows_from_position(
         self, text: Text, position: Mark, failed: Callable[[Exception], None]
     ) -> tuple[Iterator[Rows], str, Any]:
         """Return the rows from ``position`` on, the separator, and the header if it has gone by."""
@@ -84,7 +84,7 @@ class _CSVReader(IterDataPipe[Any]):
     def _records(self, name: str, parsed: Iterator[Rows], delimiter: str, header: Any) -> Parsed:
         raise NotImplementedError
 
-    def _record(self, row: list[Any], first_row: list[Any]) -> Any:
+    def _record_of_row(self, row: list[Any], first_row: list[Any]) -> Any:
         """Return what ``_records`` makes of one row, given the file's first that is not blank."""
         raise NotImplementedError
 
@@ -93,7 +93,7 @@ class _CSVReader(IterDataPipe[Any]):
         from headrace._index.records import Records
 
         def scan(text: Text, facts: dict[str, Any]) -> Iterator[Sequence[int]]:
-            parsed, facts["delimiter"], _ = self._rows(text, None, fail)
+            parsed, facts["delimiter"], _ = self._rows_from_position(text, None, fail)
             facts["first_row"] = None
 
             def noting() -> Iterator[Rows]:
@@ -105,7 +105,7 @@ class _CSVReader(IterDataPipe[Any]):
 
         def parser(facts: dict[str, Any], decoder: Decoder) -> Callable[[bytes, int], Any]:
             row = row_parser({**self._dialect, "delimiter": facts["delimiter"]}, facts["translates"])
-            return lambda data, line: self._record(row(decoder.decode(data, line)), facts["first_row"])
+            return lambda data, line: self._record_of_row(row(decoder.decode(data, line)), facts["first_row"])
 
         shape = ["dicts", self._fieldnames is None] if isinstance(self, CSVDictParser) else ["rows"]
         settings = ["csv", *shape, self.skip_lines, self._finds_separator, self._dialect]
@@ -178,7 +178,7 @@ class CSVParser(_CSVReader):
         for place, rows, numbers in parsed:
             yield (place, delimiter, None), list(map(tuple, rows)) if self.as_tuple else rows, numbers
 
-    def _record(self, row: list[Any], first_row: list[Any]) -> Any:
+    def _record_of_row(self, row: list[Any], first_row: list[Any]) -> Any:
         return tuple(row) if self.as_tuple else row
 
     def _settings(self) -> dict[str, Any]:
@@ -229,7 +229,7 @@ class CSVDictParser(_CSVReader):
                 warned = _warn_of_hollow_rows(name, rows, numbers)
             yield position, self._dicts(names, rows), numbers
 
-    def _record(self, row: list[Any], first_row: list[Any]) -> Any:
+    def _record_of_row(self, row: list[Any], first_row: list[Any]) -> Any:
         names = first_row if self._fieldnames is None else self._fieldnames
         return dict(zip(names, row, strict=True)) if len(row) == len(names) else self._dicts(names, [row])[0]
 

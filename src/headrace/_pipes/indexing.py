@@ -40,7 +40,7 @@ class Indexed(MapDataPipe[T]):
     (3, 'one', 'two')
     """
 
-    _is_index = True
+    _is_index_of_files = True
     _transient = ("_catalogue",)
     _catalogue: Catalogue | None = None
     _opened: tuple[str, str] | None = None  # the catalogue's name and digest, from the first use on

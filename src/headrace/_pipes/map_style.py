@@ -202,10 +202,10 @@ class Concater(_Combination[T]):
     """
 
     def __getitem__(self, index: int) -> T:
-        number, position = self._part(index)
+        number, position = self._pipe_and_position(index)
         return self.datapipes[number][position]  # type: ignore[no-any-return]
 
-    def _part(self, index: int) -> tuple[int, int]:
+    def _pipe_and_position(self, index: int) -> tuple[int, int]:
         """Return which pipe has the item, and its index there."""
         position = _from_the_front(index, self)
         for number, pipe in enumerate(self.datapipes):
@@ -217,7 +217,7 @@ class Concater(_Combination[T]):
     def _reader_for_group(self, indices: Sequence[Any]) -> Callable[[Any], T]:
         if not (_passes_on(self, Concater) and _all_within(indices, len(self))):
             return self.__getitem__
-        parts = {index: self._part(index) for index in indices}
+        parts = {index: self._pipe_and_position(index) for index in indices}
         readers = [
             pipe._reader_for_group([parts[index][1] for index in indices if parts[index][0] == number])
             for number, pipe in enumerate(self.datapipes)
@@ -227,7 +227,7 @@ class Concater(_Combination[T]):
     def _place_of_index(self, index: Any) -> str:
         if not (_passes_on(self, Concater) and _all_within([index], len(self))):
             return super()._place_of_index(index)
-        number, position = self._part(index)
+        number, position = self._pipe_and_position(index)
         return self.datapipes[number]._place_of_index(position)  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
