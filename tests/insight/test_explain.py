@@ -246,6 +246,7 @@ MISTAKES = [
     ("decoding-above-shuffle", numbers().map(lambda n: Image.open(n)).filter(bool).shuffle(), 0),  # noqa: F821
     ("decoding-above-sharding", samples(shards(1)).map(decode).sharding_filter(), 0),
     ("decoding-above-sharding", numbers().map(tokenize).enumerate(), 2),
+    ("bucketing-above-sharding", numbers().map(tokenize).max_token_bucketize(9), 2),
     ("fewer-files-than-lanes", samples(shards(3).shuffle()), 4),
     ("fewer-files-than-lanes", samples(shards(3).shuffle().sharding_filter()), 4),
     ("sharding-below-reader", samples(shards().shuffle()).sharding_filter(), 4),
@@ -274,6 +275,7 @@ SOUND = {
     "batches shuffled as well": numbers().shuffle().batch(4).shuffle(),
     "batches opened": numbers().batch(4).shuffle(unbatch_level=1),
     "buckets": numbers().bucketbatch(4, sort_key=sorted, use_in_batch_shuffle=False),
+    "sharded token buckets": numbers().sharding_filter().map(tokenize).max_token_bucketize(9),
     "all files interleaved": samples(shards()).interleave(8).shuffle(),
     "files in step": shards().readlines().zip(shards().readlines()).sharding_filter().shuffle(),
     "short inputs of a union": numbers(1).concat(numbers(1), numbers(9)),

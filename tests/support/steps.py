@@ -1,5 +1,7 @@
 """Steps from a pipe of numbers to a pipe of numbers. Stored checkpoints depend on them: only add."""
 
+import warnings
+
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe, SampleMultiplexer
 
 
@@ -66,6 +68,14 @@ def joined(pipe, n):
     ).map(blend)
 
 
+def split(pipe, n):
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "random_split goes by position"
+        )  # it must resume below shuffles too
+        return pipe.header(50).random_split({"a": n, "b": 2}, 0, 50, target="a")
+
+
 STEPS = {
     "map": lambda pipe, n: pipe.map(lambda x: x * n + 1),
     "filter": lambda pipe, n: pipe.filter(lambda x: x % (n + 1) > 0),
@@ -95,7 +105,9 @@ STEPS = {
     "in-batch shuffle": lambda pipe, n: pipe.batch(n).in_batch_shuffle().unbatch(),
     "shuffled flatmap": lambda pipe, n: pipe.shuffled_flatmap(lambda x: range(x % 3), buffer_size=n),
     "buckets": lambda pipe, n: pipe.bucketbatch(2, batch_num=n, bucket_num=2, sort_key=sorted).map(blend),
-    "token buckets": lambda pipe, n: pipe.max_token_bucketize(6, lambda x: x % 8, buffer_size=n).map(blend),
+    "token buckets": lambda pipe, n: pipe.max_token_bucketize(6, lambda x: x % 8, 0, 6, buffer_size=n).map(
+        blend
+    ),
     "groupby": lambda pipe, n: pipe.groupby(
         lambda x: x // n % 3, group_size=2, buffer_size=n + 1, drop_remaining=True
     ).map(blend),
@@ -104,7 +116,7 @@ STEPS = {
     "zip longest": lambda pipe, n: pipe.zip_longest(IterableWrapper(range(4 * n)), fill_value=1).map(blend),
     "mux longest": lambda pipe, n: IterableWrapper(range(n)).mux_longest(pipe),
     "sampled": lambda pipe, n: SampleMultiplexer({pipe: 2, IterableWrapper(range(9)): n}),
-    "split": lambda pipe, n: pipe.header(50).random_split({"a": n, "b": 2}, 0, 50, target="a"),
+    "split": split,
     "map batches": lambda pipe, n: pipe.map_batches(lambda batch: batch[1:], n),
     "threads": lambda pipe, n: pipe.threadpool_map(abs, scheduled_tasks=n, max_workers=1),
     "prefetch": lambda pipe, n: pipe.prefetch(n),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from headrace._core.base import Pipe
 from headrace._core.cursor import Cursor
 from headrace._core.graph import Graph
+from headrace._core.pipe import IterDataPipe
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -60,6 +61,25 @@ class MapDataPipe(Pipe, MapForms[T_co], metaclass=ABCMeta):
                 return
             given += 1
             yield item
+
+    if not TYPE_CHECKING:  # or type checkers would accept any name
+
+        def __getattr__(self, name):
+            inherited = getattr(super(), "__getattr__", None)
+            return inherited(name) if inherited else missing_attribute(self, name)
+
+
+def missing_attribute(pipe: Pipe, name: str) -> Any:
+    """Raise the usual error, or a property's own. Say how to reach a step that only iterable pipes have."""
+    try:
+        return object.__getattribute__(pipe, name)
+    except AttributeError as error:
+        if is_map_pipe(pipe) and name in IterDataPipe.functions and not hasattr(type(pipe), name):
+            error.args = (
+                f"{error}. It is read by index, and .{name}() is a step of iterable pipes. Put "
+                f".to_iter_datapipe() before it{'' if name == 'random_split' else ', or .shuffle()'}.",
+            )
+        raise
 
 
 def is_map_pipe(value: object) -> bool:

@@ -17,6 +17,7 @@ from headrace._loader.points import OUTPUT, Plan, sharding_points
 from headrace._loader.positions import chain_of
 from headrace._loader.recipes import check_can_be_lanes
 from headrace._loader.roles import FILE_FINDERS
+from headrace._pipes.files import Files
 
 
 class Point(NamedTuple):
@@ -68,9 +69,10 @@ class _Foresight(_Planner):
 
     def _has_enough(self, node: Any) -> bool:
         step = next(step for step in self._peek.steps if any(node is pipe for pipe in step.pipes))
-        if (length := self._peek.length(step)) is None and isinstance(node, FILE_FINDERS):
+        finds_files = isinstance(node, (*FILE_FINDERS, Files))
+        if (length := self._peek.length(step)) is None and finds_files:
             self.uncounted.append(step)
-        return isinstance(node, FILE_FINDERS) if length is None else length >= self._lanes
+        return finds_files if length is None else length >= self._lanes
 
 
 def points_of(steps: list[Step], graph: Graph, plan: Plan) -> list[Point]:

@@ -134,7 +134,15 @@ def in_division(peek: Peek, points: list[Point], lanes: int) -> Iterator[Mistake
         above = [
             step for step in (point.after, *point.after.above()) if step in repeated and not is_stored(step)
         ]
-        if costly := next(filter(is_costly, above), None):
+        bucketizer = next((step for step in above if step.form == "max_token_bucketize"), None)
+        if bucketizer and not point.is_users:
+            yield Mistake(
+                "bucketing-above-sharding",
+                bucketizer,
+                f"The loader divides only the batches of {bucketizer}, so every lane reads and prepares every "
+                "sample. Put .sharding_filter() above it, on the files if there are enough.",
+            )
+        elif costly := next(filter(is_costly, above), None):
             remedy = (
                 "Move it below the sharding_filter." if point.is_users else f"Move it below {point.after}."
             )

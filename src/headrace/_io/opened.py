@@ -33,6 +33,15 @@ class OpenedArchive(StreamWrapper):
         self.file_obj = self._open()
         return self.file_obj
 
+    def read(self, name: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """That of a ``ZipFile``. A step that takes this for a stream passes a size, or nothing."""
+        if name is None or isinstance(name, int):
+            raise ArgumentTypeError(
+                f"{self.name} is a {self._kind} archive, and not one stream. "
+                "Put .load_from_archive() in place of .decompress()."
+            )
+        return self.file_obj.read(name, *args, **kwargs)
+
     def _open(self) -> Any:
         import tarfile
         import zipfile

@@ -15,7 +15,7 @@ from headrace._core.errors import ArgumentError, HeadraceError, ReadError
 from headrace._core.extras import require
 from headrace._core.settings import Limits
 from headrace._io.ranges import fetch_ahead
-from headrace._io.source import BLOCK, NoRangesError, Source
+from headrace._io.source import BLOCK, NoRangesError, PastTheEndError, Source
 from headrace._io.spool import with_random_access
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 4 * BLOCK
@@ -146,14 +146,17 @@ class ParquetFile:
             raise failure or self._damaged(f"{str(error).rstrip('. ')}.") from error
 
     def _damaged(self, cause: str) -> ParquetError:
-        return ParquetError(f"{self.name} is truncated, corrupt or no Parquet file: {cause} Fetch it again.")
+        return ParquetError(
+            f"{self.name} is truncated, corrupt or no Parquet file: {cause} Fetch it again, "
+            "or leave it out by a pattern such as *.parquet."
+        )
 
 
 def _has_ranges(source: Source) -> bool:
     """Say whether it is remote and can be read in parts. Asking for its size first would begin a download."""
     try:
         return source.remote and bool(source.read_range(0, 1))
-    except NoRangesError:
+    except (NoRangesError, PastTheEndError):
         return False
 
 

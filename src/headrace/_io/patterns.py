@@ -129,8 +129,18 @@ def _files_at(pattern: str, paths: list[str]) -> list[str]:
     files = sorted({file for path in paths for file in (_under(path, ()) if os.path.isdir(path) else [path])})
     if not files:
         where = "" if os.path.isabs(pattern) else f" in {os.getcwd()}"
-        raise NotFoundError(f"No file matches {pattern}{where}. Check the path or the pattern.")
+        raise NotFoundError(f"No file matches {pattern}{where}. {_what_to_check(pattern)}")
     return files
+
+
+def _what_to_check(pattern: str) -> str:
+    above = pattern
+    while above != (above := os.path.dirname(above)):
+        if os.path.isfile(above):
+            return (
+                f"{above} is a file. If it is an archive, choose its members with .load_from_archive(mask)."
+            )
+    return "Check the path or the pattern."
 
 
 def _under(folder: str, ancestors: tuple[str, ...]) -> Iterator[str]:

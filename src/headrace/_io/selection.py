@@ -23,6 +23,8 @@ class Selection:
     Attributes:
         prefix: What goes before a member's name to make its path.
         as_bytes: Every member will be read whole, so ``bytes`` may stand in for its stream.
+        matched: The masks have accepted a name.
+        unmatched: The latest name that they refused.
     """
 
     def __init__(
@@ -31,6 +33,7 @@ class Selection:
         self.prefix = os.path.normpath(os.path.join(path, "_"))[:-1]
         self.as_bytes = as_bytes
         self._matches, self._companions = matcher(masks), companions
+        self.matched, self.unmatched = False, ""
         self._archive = path
         self._lost_links: list[str] = []
         self._lost_count = 0
@@ -39,7 +42,9 @@ class Selection:
         """Return the path of the member that the archive calls ``name``, or None if it is not wanted."""
         name = safe_name(name)
         if self._matches is not None and not self._matches(name):
+            self.unmatched = name
             return None
+        self.matched = True
         if not self._companions and "._" in name and name.rpartition("/")[2].startswith("._"):
             return None
         return self.prefix + (name if os.sep == "/" else name.replace("/", os.sep))

@@ -95,8 +95,9 @@ def _read(state: Any, steps: list[str]) -> Checkpoint:
     import json
 
     if not isinstance(state, dict) or state.get("format") != FORMAT:
+        advice = " Read a saved one with json.load first." if isinstance(state, (str, bytes)) else ""
         raise CheckpointError(
-            f"This is not a headrace checkpoint: {repr(state)[:80]}. Pass what Loader.state_dict() returned."
+            f"This is not a headrace checkpoint: {state!r:.80}. Pass what Loader.state_dict() returned.{advice}"
         )
     if state.get("version") not in list(_FIELDS):
         raise other_version("checkpoint", state.get("version"), max(_FIELDS))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from headrace._core.cursor import Cursor
@@ -32,21 +33,37 @@ class MemberReader(IterDataPipe[tuple[str, Stream]]):
         from headrace._io.archives import member_blocks
         from headrace._io.selection import Selection
 
+        found, unmatched = cursor.saved is not None, ""
+
         def begin(item: Any, position: int | None) -> Reading[tuple[str, Any]]:
             path, source = self._archive(item)
             selection = Selection(path, masks, companions=bool(self._kind), as_bytes=cursor.wants_bytes)
 
             def blocks() -> Blocks:
+                nonlocal found, unmatched
                 try:
                     yield from member_blocks(source, selection, position, self._limits, self._kind)
                 except ReadError as error:
                     if self._kind:
                         warn(f"Unable to extract files from the corrupted {self._kind} file {path}: {error}")
                     raise
+                finally:
+                    found = found or selection.matched
+                    if selection.unmatched:
+                        unmatched = f"{path} has {selection.unmatched!r}"
 
             return Reading(path, blocks(), source.stamp, lambda at, records, index: records[index][0])
 
-        return read_each(cursor, archives, begin)
+        def warn_if_none_matched() -> Iterator[Any]:
+            if unmatched and not found:
+                warn(
+                    f"No member of the archives read matches {', '.join(map(repr, masks))}; {unmatched}, for "
+                    "one. A mask must match a member's whole path; begin it with * to match the end."
+                )
+            yield from ()
+
+        members = read_each(cursor, archives, begin)
+        return chain(members, warn_if_none_matched()) if masks else members
 
     def _archive(self, item: Any) -> tuple[str, Source]:
         from headrace._io.opened import source_in

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from heapq import heappop, heappush
 from typing import Any, TypeVar
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError
+from headrace._core.errors import ArgumentError, warn
 from headrace._core.pipe import IterDataPipe
 from headrace._pipes.anchoring import from_last_empty
-from headrace._pipes.batching import Batcher, DataChunk, UnBatcher, check_sizes
-from headrace._pipes.columns import check_callable
+from headrace._pipes.batching import Batcher, DataChunk, DepthError, UnBatcher, check_sizes
+from headrace._pipes.columns import check_arity, check_callable
 from headrace._pipes.mapping import Mapper
 from headrace._pipes.random_order import InBatchShuffler
 from headrace._pipes.shuffling import Shuffler
 
 T = TypeVar("T")
+_WHOLE_BUCKETS = (
+    "bucketbatch's sort_key takes a list of items and returns it reordered, "
+    "as in sort_key=lambda items: sorted(items, key=len)."
+)
 
 
 class BucketBatcher(IterDataPipe[Any]):
@@ -50,8 +55,23 @@ class BucketBatcher(IterDataPipe[Any]):
             datapipe = shuffled(datapipe, bucket * bucket_num, bucket * bucket_num)
         if sort_key is None:
             return Batcher(UnBatcher(datapipe, 0), batch_size, drop_last)  # has no length, like the others
-        batches = Batcher(UnBatcher(Mapper(Batcher(datapipe, bucket), sort_key)), batch_size, drop_last)
-        return shuffled(batches, bucket_num, bucket)
+        check_arity(sort_key, None, "sort_key")
+        buckets = Mapper(Batcher(datapipe, bucket), _BucketSorter(sort_key))
+        return shuffled(Batcher(UnBatcher(buckets), batch_size, drop_last), bucket_num, bucket)
+
+
+class _BucketSorter(partial[Any]):
+    """Explains the failure of a key like that of ``sorted``. As a partial, it keeps the function's name."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            bucket = super().__call__(*args, **kwargs)
+        except Exception as error:
+            error.add_note(_WHOLE_BUCKETS)
+            raise
+        if isinstance(bucket, (int, float, str, type(None))):
+            raise DepthError(f"sort_key returned {bucket!r:.40}, and not a list. {_WHOLE_BUCKETS}")
+        return bucket
 
 
 class _Waiting(float):
@@ -64,12 +84,14 @@ class _Waiting(float):
 class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
     """Fills batches up to ``max_token_count``, always with the shortest of ``buffer_size`` waiting items.
 
-    Items whose length is outside ``min_len`` to ``max_len`` are dropped. With ``include_padding``, a
-    batch costs its size times its longest item.
+    Items whose length is outside ``min_len`` to ``max_len`` are dropped; without ``max_len``, those over
+    ``max_token_count`` are, with a warning. With ``include_padding``, a batch costs its size times its longest item.
 
     >>> list(IterableWrapper(["aaa", "b", "cc", "d"]).max_token_bucketize(4))
     [['b', 'd', 'cc'], ['aaa']]
     """
+
+    _warns_of_long = False
 
     def __init__(
         self,
@@ -82,6 +104,7 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
         include_padding: bool = False,
     ) -> None:
         check_callable(len_fn, "len_fn")
+        self._warns_of_long = max_len is None
         max_len = max_token_count if max_len is None else max_len
         if not 0 <= min_len <= max_len:
             raise ArgumentError(f"min_len must be from 0 to max_len ({max_len}), not {min_len}.")
@@ -105,7 +128,11 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
 
     def _shortest_first(self, cursor: Cursor, items: Iterator[T]) -> Iterator[_Waiting]:
         heap: list[_Waiting] = []
+        unwarned_of_long, counts_keys = self._warns_of_long, self.len_fn is len
         for item in items:
+            if counts_keys and isinstance(item, dict):
+                warn("max_token_bucketize takes the number of a dict's keys for its length. Pass len_fn=.")
+            counts_keys = False
             try:
                 length = _Waiting(self.len_fn(item))
             except Exception as error:
@@ -116,6 +143,12 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
                 heappush(heap, length)
                 if len(heap) == self.buffer_size:
                     yield heappop(heap)
+            elif unwarned_of_long and length > self.max_len:
+                unwarned_of_long = False
+                warn(
+                    f"max_token_bucketize drops the items that are longer than max_token_count "
+                    f"({self.max_token_count}). Cut them first, raise it, or pass max_len= if that is meant."
+                )
         while heap:
             yield heappop(heap)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import SizeError
+from headrace._core.errors import SizeError, warn
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._io.stream import Stream, source_of
@@ -48,6 +48,7 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
             cursor.follow(upstream)
         else:
             items = cursor.through(self.datapipe, wants_bytes=True)
+        met_empty = False
         for item in items:
             try:
                 name, data = item if type(item) is tuple and len(item) == 2 else named_data(item, self)
@@ -56,8 +57,22 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
                     stream.close()
                 if data:
                     yield name, data
+                    continue
             except Exception as error:
                 cursor.failed(error)
+                continue
+            if not met_empty and self._feeds_samples(cursor):
+                warn(
+                    f"{name} is empty, and read_from_stream leaves out empty files, so its sample lacks that key, "
+                    "as may others. To keep them, leave read_from_stream out, and call .read() on the members."
+                )
+            met_empty = True
+
+    def _feeds_samples(self, cursor: Cursor) -> bool:
+        from headrace._pipes.webdataset import WebDataset
+
+        entries = cursor.graph.scan()
+        return any(isinstance(entries[key].node, WebDataset) for key in cursor.graph.below([id(self)]))
 
     def _settings(self) -> dict[str, Any]:
         return {"chunk": self.chunk}

@@ -36,7 +36,8 @@ def check_arity(fn: Function, input_col: Columns, argument: str = "fn", *, extra
     except TypeError as error:
         raise ArgumentError(
             f"{function_name(fn)}{parameters} would be called with {count} positional "
-            f"argument{'s' * (count != 1)}, but cannot be: {error}. Change it or input_col."
+            f"argument{'s' * (count != 1)}, but cannot be: {error}. "
+            f"{'With rng=, the generator is passed last.' if extra else 'Change it or input_col.'}"
         ) from None
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError
+from headrace._core.errors import ArgumentError, warn
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._io.local import FileSource, open_local
@@ -72,6 +72,10 @@ class Files(IterDataPipe[tuple[str, Stream]]):
         self.patterns = patterns
         self._network = Network.from_environment()
         self._buckets = buckets_for(patterns, storage_options, self._network)
+        if isinstance(cache, (str, os.PathLike)):
+            warn(
+                f"cache= is True or False, so copies do not go to {cache}. HEADRACE_HOME chooses their folder."
+            )
         if cache:
             from headrace._store.copies import Copies
 

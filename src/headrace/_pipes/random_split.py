@@ -6,11 +6,12 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import ArgumentError, NoLengthError, invalidated
+from headrace._core.errors import ArgumentError, NoLengthError, invalidated, warn
 from headrace._core.lengths import source_length
 from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import draw_seed
 from headrace._pipes.joining import MissingKeyError
+from headrace._pipes.shuffling import RandomPipe
 
 T = TypeVar("T")
 
@@ -93,10 +94,21 @@ class Split(IterDataPipe[T]):
         return int(splitter.quotas[splitter.keys.index(self.target)])
 
 
+def _reorders(pipe: Any) -> bool:
+    """Say whether a random step decides its order. None above a map pipe does, as that is read by index."""
+    waiting = [pipe]
+    for step in waiting:
+        if isinstance(step, RandomPipe) and step._enabled:
+            return True
+        if isinstance(step, IterDataPipe):
+            waiting += [each for each in step._inputs() if each not in waiting]
+    return False
+
+
 class RandomSplitter(IterDataPipe[Any]):
     """Returns a pipe for each key of ``weights``, or only ``target``'s. Together they have every item once.
 
-    Each pass makes the same split, provided that the source keeps its order.
+    Each pass makes the same split, provided that the source keeps its order: split before you shuffle.
 
     >>> train, valid = IterableWrapper(range(10)).random_split({"train": 0.7, "valid": 0.3}, seed=0)
     >>> list(valid)
@@ -115,7 +127,15 @@ class RandomSplitter(IterDataPipe[Any]):
             try:
                 total_length = source_length(source_datapipe)
             except TypeError as error:
-                raise NoLengthError("random_split needs `total_length`: its source has no length.") from error
+                raise NoLengthError(
+                    "random_split needs `total_length`: its source has no length. Count the items once, with "
+                    "sum(1 for _ in pipe), or put .indexed().to_iter_datapipe() after the reader."
+                ) from error
+        if _reorders(source_datapipe):
+            warn(
+                "random_split goes by position, and a shuffle or mix above it gives another order in each pass. "
+                "The splits will overlap, and change from epoch to epoch. Split first, and shuffle each split."
+            )
         splitter = Splitter(source_datapipe, weights, seed, total_length)
         if target is None:
             return [Split(splitter, key) for key in weights]

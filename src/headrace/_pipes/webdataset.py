@@ -132,7 +132,8 @@ class _OrderCheck:
             self._warn(
                 "apart",
                 f"The members of the sample {key} are not adjacent, so it comes in pieces, as may others. "
-                "Pack the archive sorted by name (tar --sort=name), and shuffle only after .webdataset().",
+                "Pack the archive sorted by name (tar --sort=name), and shuffle or interleave only after "
+                ".webdataset().",
             )
         self._newer[key] = first
         if len(self._newer) >= _REMEMBERED:

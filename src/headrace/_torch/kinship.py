@@ -14,7 +14,7 @@ from typing import Any, Generic, Self, TypeVar
 from headrace._core.base import Pipe, functional_datapipe
 from headrace._core.cursor import Cursor
 from headrace._core.graph import Node
-from headrace._core.map_pipe import MapDataPipe
+from headrace._core.map_pipe import MapDataPipe, missing_attribute
 from headrace._core.pipe import IterDataPipe
 from headrace._core.user_pipes import UserIterator
 from headrace._io.wrapper import StreamWrapper
@@ -116,7 +116,7 @@ def _share_names(ours: Any, theirs: Any) -> None:
     def our_getattr(pipe: Pipe, name: str) -> Any:
         if name in theirs.functions:
             return partial(theirs.functions[name], pipe)
-        return object.__getattribute__(pipe, name)  # raises, with a property's own error if it was that
+        return missing_attribute(pipe, name)
 
     @wraps(their_getattr)
     def either_getattr(pipe: Any, name: str) -> Any:
