@@ -17,6 +17,7 @@ from support.archives import ARCHIVES, CODECS, piped, zip_of
 from support.server import Server
 
 import headrace as hr
+from headrace.datapipes.iter import IterableWrapper
 from headrace.datapipes.utils import StreamWrapper
 
 
@@ -149,3 +150,16 @@ print(sum(stream.read(9).decode() == os.path.basename(path) for path, stream in 
 """
     result = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True)
     assert result.stdout.strip() == "5000", result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only a fork hands an open file to workers")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("wrap", [lambda file: file, StreamWrapper], ids=["bare", "wrapped"])
+def test_forked_workers_read_all_of_a_file_that_the_user_has_opened(tmp_path, wrap):
+    lines = [b"%099d" % number for number in range(20_000)]
+    (tmp_path / "a").write_bytes(b"\n".join(lines))
+    with open(tmp_path / "a", "rb") as file:
+        pipe = IterableWrapper([("a", wrap(file))], deepcopy=False).readlines(return_path=False)
+        with hr.Loader(pipe.sharding_filter().batch(500), workers=2, seed=0) as loader:
+            assert sorted(line for batch in loader for line in batch) == lines
+        assert file.tell() == 0

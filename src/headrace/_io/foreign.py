@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import os
+import stat
 from _thread import allocate_lock
 from collections.abc import Generator
 from contextlib import suppress
@@ -10,6 +12,7 @@ from typing import Any
 
 from headrace._core.errors import ArgumentTypeError, ReadError
 from headrace._io.source import BLOCK, BytesSource, SequentialSource, Source, sampled_stamp
+from headrace._io.wrapper import StreamWrapper
 
 
 def foreign_source(name: str, file: Any, *, owned: bool = False, one_way: bool = False) -> Source:
@@ -17,7 +20,7 @@ def foreign_source(name: str, file: Any, *, owned: bool = False, one_way: bool =
     if isinstance(getattr(file, "file_obj", file), io.TextIOBase):
         raise _text_mode(name)
     if not one_way and is_seekable(file):
-        return _SeekableFile(name, file)
+        return (_DiskFile if _is_on_disk(file) else _SeekableFile)(name, file)
     return _OneWayFile(name, file, owned)
 
 
@@ -26,6 +29,14 @@ def is_seekable(file: Any) -> bool:
         return bool(file.seekable())
     except (AttributeError, OSError):
         return False
+
+
+def _is_on_disk(file: Any) -> bool:
+    """Say whether it is a regular file that is open only for reading, with nothing in between."""
+    inner = file.file_obj if type(file) is StreamWrapper else file
+    raw = inner.raw if type(inner) is io.BufferedReader else inner
+    is_plain = hasattr(os, "pread") and type(raw) is io.FileIO and not raw.writable()
+    return is_plain and stat.S_ISREG(os.fstat(raw.fileno()).st_mode)
 
 
 def _read(name: str, file: Any, size: int) -> bytes:
@@ -83,6 +94,16 @@ class _SeekableFile(Source):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BytesSource, (self.name, self.read_rest(0))
+
+
+class _DiskFile(_SeekableFile):
+    """Never moves the file's position, which forked workers share."""
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        return os.pread(self._file.fileno(), size, offset)
+
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
 
 
 class _OneWayFile(SequentialSource):
