@@ -183,6 +183,15 @@ def test_a_block_shuffle_gives_each_lane_whole_blocks_and_works_on_any_map_pipe(
         SequenceWrapper([]).shuffle(buffer_size=5)
 
 
+@pytest.mark.parametrize("step", ["shuffle", "to_iter_datapipe"])
+def test_a_checkpoint_of_another_split_is_refused(step, tmp_path):
+    split = getattr(indexed(tmp_path, 9), step)
+    state = hr.Loader(split(indices=[1, 2, 3])).state_dict()
+    hr.Loader(split(indices=range(1, 4))).load_state_dict(state)
+    with pytest.raises(hr.CheckpointError, match="indices="):
+        hr.Loader(split(indices=[1, 2, 4])).load_state_dict(state)
+
+
 def golden_pipe(folder, name):
     items = indexed(folder, 5000 if name == "long" else 30)
     return {

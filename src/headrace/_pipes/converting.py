@@ -14,7 +14,7 @@ from headrace._core.lengths import source_length
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe, reads_an_index
 from headrace._core.orders import BlockOrder, Permutation, Share
 from headrace._core.pipe import IterDataPipe, is_pipe
-from headrace._core.seeds import drain_randomly
+from headrace._core.seeds import derive, drain_randomly
 from headrace._pipes.batching import check_sizes
 from headrace._pipes.columns import check_callable
 from headrace._pipes.map_style import OutOfRangeError
@@ -23,6 +23,7 @@ from headrace._pipes.shuffling import RandomPipe
 
 T = TypeVar("T")
 _GROUP = 256
+_INDICES_COMPARED = 10_000
 _BLOCKS_A_BUFFER = 16
 
 
@@ -67,7 +68,11 @@ class _ByIndex(IterDataPipe[T]):
         return [self.datapipe]
 
     def _settings(self) -> dict[str, Any]:
-        return {"length": len(self)}
+        digest = None
+        if self.indices is not None and reads_an_index(Graph(self.datapipe)):  # older checkpoints have none
+            sample = islice(self.indices, 0, None, 1 + len(self) // _INDICES_COMPARED)
+            digest = f"{derive(*map(str, sample)):016x}"
+        return {"length": len(self), "indices": digest}
 
     def __len__(self) -> int:
         return source_length(self.datapipe) if self.indices is None else len(self.indices)
@@ -152,7 +157,7 @@ class Shuffler(_ByIndex[T], RandomPipe[T]):
 
     def _settings(self) -> dict[str, Any]:
         block, buffer = self._block_and_buffer or (None, None)
-        return {"length": len(self), "shuffle": self._enabled, "block_size": block, "buffer_size": buffer}
+        return super()._settings() | {"shuffle": self._enabled, "block_size": block, "buffer_size": buffer}
 
 
 class IterToMapConverter(MapDataPipe[Any]):
