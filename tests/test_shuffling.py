@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import headrace as hr
 from headrace.datapipes.iter import SHARDING_PRIORITIES, IterableWrapper
+from headrace.testing import check_resume
 
 
 @given(length=st.integers(0, 200), size=st.integers(1, 60), seed=st.integers(0, 99))
@@ -94,3 +95,9 @@ def test_a_sharding_filter_can_honour_one_group_only():
     assert list(shard) == list(range(6))
     shard.apply_sharding(2, 1, SHARDING_PRIORITIES.DISTRIBUTED)
     assert list(shard) == [1, 3, 5]
+
+
+@pytest.mark.parametrize("holding", [lambda pipe: pipe.shuffle(), lambda pipe: pipe.groupby(bool)])
+def test_it_resumes_below_a_buffer_whose_input_ended_without_an_item(holding):
+    nothing = holding(IterableWrapper(range(3)).filter(lambda number: False))
+    check_resume(nothing.mux_longest(IterableWrapper(range(20))).shuffle(buffer_size=2))

@@ -38,7 +38,7 @@ def from_last_empty(
             anchor = {"given": before + given(), "marks": marks()}
 
     items, given = counted(operator(inputs, empty))
-    if resume_at:
+    if cursor.saved is not None:
         step = type(cursor.pipe).__name__
         replay(items, resume_at - before, step)
         if progress(marks()) != progress(expected):  # the checkpoint may be from after the end

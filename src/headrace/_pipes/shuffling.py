@@ -90,6 +90,9 @@ class Shuffler(RandomPipe[T]):
         if resume_at:
             replay(shuffled, resume_at - before, "Shuffler")
             check_replay(expected, upstream.save(), "Shuffler")
+        elif cursor.saved is not None and progress(upstream.save()) != progress(expected):
+            # Its input had ended without an item, and nothing may ask for one again.
+            check_replay([expected], [None if any(True for _ in shuffled) else upstream.save()], "Shuffler")
         cursor.save = save
         return shuffled
 
