@@ -2,6 +2,8 @@
 
 import warnings
 
+
+import headrace as hr
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe, SampleMultiplexer
 
 
@@ -76,6 +78,16 @@ def split(pipe, n):
         return pipe.header(50).random_split({"a": n, "b": 2}, 0, 50, target="a")
 
 
+def refusing(x, n):
+    if x % (n + 2) == 0:
+        raise ValueError(x)
+    return x
+
+
+def packed(pipe, n, **options):
+    return pipe.map(lambda x: [x] * (x % 7)).pack_tokens(n + 1, **options).map(list).map(blend).map(int)
+
+
 STEPS = {
     "map": lambda pipe, n: pipe.map(lambda x: x * n + 1),
     "filter": lambda pipe, n: pipe.filter(lambda x: x % (n + 1) > 0),
@@ -123,4 +135,30 @@ STEPS = {
     "fork and prefetch": lambda pipe, n: forked(pipe, n, lambda a, b: zipped(a.prefetch(2), b.prefetch(n))),
     "user": lambda pipe, n: Replayed(pipe),
     "stateful user": lambda pipe, n: RunningTotal(pipe),
+}
+# These have stored checkpoints in files of their own.
+NEWER_STEPS = {
+    "skip": lambda pipe, n: pipe.map(lambda x: refusing(x, n)).skip_errors(10_000),
+    "skip below a shuffle": lambda pipe, n: (
+        pipe.map(lambda x: refusing(x, n)).shuffle(buffer_size=n).skip_errors(10_000)
+    ),
+    "seeded map": lambda pipe, n: pipe.map(lambda x, rng: x + rng.randrange(n + 1), rng="python"),
+    "mix": lambda pipe, n: hr.mix({pipe: 2, IterableWrapper(range(9)).shuffle(): n}),
+    "mix until the first ends": lambda pipe, n: hr.mix(
+        {pipe: n, IterableWrapper(range(9)): 1}, until="first"
+    ),
+    "mix for ever": lambda pipe, n: hr.mix(
+        {pipe.header(n) + IterableWrapper([n]): n, IterableWrapper(range(3)).shuffle(): 1}, until="forever"
+    ).header(25),
+    "interleave": lambda pipe, n: pipe.flatmap(lambda x: range(x, x + x % 4)).interleave(n),
+    "interleave seeded shards": lambda pipe, n: (
+        shard(pipe.flatmap(lambda x: range(x, x + x % 5)), 2)
+        .map(lambda x, rng: x + rng.randrange(3), rng="python")
+        .interleave(n)
+    ),
+    "pack": lambda pipe, n: packed(pipe, n, separator=1),
+    "pack best fit": lambda pipe, n: packed(pipe, n, method="best_fit", buffer_size=n),
+    "blocks": lambda pipe, n: (
+        hr.datapipes.map.SequenceWrapper(range(11)).shuffle(block_size=n).mux_longest(pipe)
+    ),
 }
