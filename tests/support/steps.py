@@ -2,7 +2,6 @@
 
 import warnings
 
-
 import headrace as hr
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe, SampleMultiplexer
 
