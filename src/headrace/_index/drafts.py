@@ -15,7 +15,7 @@ from headrace._io.codecs import DecodedSource
 from headrace._io.crew import Crew, Job
 from headrace._io.local import FileSource
 from headrace._io.source import SliceSource, Source
-from headrace._store.atomic import WriteError
+from headrace._store.atomic import DISK_FULL, WriteError
 
 _WRITTEN_AT_ONCE = 2 << 20
 _HEADROOM = 64 << 20  # what a large copy leaves free on the disk
@@ -74,7 +74,7 @@ class Draft:
                 _write_behind(partial(self._append, file), blocks)
                 return self.seal(file, {}, dated=True)
         except WriteError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno in DISK_FULL:
                 raise WriteError(
                     error.errno,
                     f"Cannot index {self.origin.name}: the disk is full. Random access to it needs a "

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from contextlib import suppress
 from struct import Struct
 from typing import Any, BinaryIO, TypeAlias
 
-from headrace._io.inflate import fastest
+from headrace._io.inflate import crc32
 from headrace._io.source import BLOCK
-from headrace._store.atomic import AtomicFile, writing
+from headrace._store.atomic import AtomicFile, past_mtime
 
 Facts: TypeAlias = dict[str, Any]
 
@@ -30,21 +29,20 @@ class SealedFile(AtomicFile):
 
     def write(self, block: bytes | bytearray | memoryview) -> None:
         super().write(block)
-        self._crc = fastest.crc32(block, self._crc)
+        self._crc = crc32(block, self._crc)
 
     def seal(self, facts: Facts, *, dated: bool = False) -> Facts:
         """Give the file its name. A ``dated`` one is trusted, unread, for as long as it keeps its mtime."""
         facts = {**facts, "size": self.size, "crc": self._crc}
-        if dated:  # in the past, so that any later write shows, and coarse enough for every file system
-            facts["date"] = int(time.time()) // 2 * 2 - 2
+        if dated:
+            facts["date"] = past_mtime()
         text = json.dumps(facts, separators=(",", ":")).encode()
-        self.write(text + _FOOTER.pack(len(text), fastest.crc32(text), _VERSION, _MAGIC))
+        self.write(text + _FOOTER.pack(len(text), crc32(text), _VERSION, _MAGIC))
         self.close()
         if dated:
             with suppress(OSError):
                 os.utime(self.temporary, (facts["date"], facts["date"]))
-        with writing(self.path):
-            self.commit(sync=dated)
+        self.commit(sync=dated)
         return facts
 
 
@@ -66,7 +64,7 @@ def _facts(file: BinaryIO) -> Facts | None:
     if (version, magic) != (_VERSION, _MAGIC) or length > end:
         return None
     file.seek(end - length)
-    if fastest.crc32(text := file.read(length)) != crc:
+    if crc32(text := file.read(length)) != crc:
         return None
     facts: Facts = json.loads(text)
     return facts if facts["size"] == end - length else None
@@ -80,7 +78,7 @@ def is_sound(path: str, facts: Facts) -> bool:
                 return True
             crc, left = 0, facts["size"]
             while block := file.read(min(left, BLOCK)):
-                crc, left = fastest.crc32(block, crc), left - len(block)
+                crc, left = crc32(block, crc), left - len(block)
     except FileNotFoundError:
         return False
     return bool(not left and crc == facts["crc"])

@@ -9,14 +9,38 @@ from threading import Thread
 from typing import Any, NamedTuple, Self
 
 from headrace._core.errors import ChecksumError
+from headrace._io.inflate import crc32
+from headrace._io.local import FileSource
 from headrace._io.source import BLOCK, SequentialSource, Source
 
 _BATCHES_AHEAD = 3
 _FEW_BLOCKS = 4
 
 
+class _Crc32:
+    """Notices damage at a fraction of a real digest's cost."""
+
+    def __init__(self, data: bytes) -> None:
+        self.value = crc32(data)
+
+    def update(self, block: bytes) -> None:
+        self.value = crc32(block, self.value)
+
+    def hexdigest(self) -> str:
+        return f"{self.value:08x}"
+
+
 def new_hash(algorithm: str, data: bytes = b"") -> Any:
-    return hashlib.new(algorithm, data, usedforsecurity=False)
+    """``algorithm`` is one of hashlib's, or "crc32"."""
+    return _Crc32(data) if algorithm == "crc32" else hashlib.new(algorithm, data, usedforsecurity=False)
+
+
+def hash_file(path: str, algorithms: Iterable[str]) -> dict[str, str]:
+    hashes = {algorithm: new_hash(algorithm) for algorithm in algorithms}
+    for block in FileSource(path).blocks():
+        for each in hashes.values():
+            each.update(block)
+    return {algorithm: each.hexdigest() for algorithm, each in hashes.items()}
 
 
 def hashed(blocks: Iterable[bytes], *hashes: Any) -> Iterator[bytes]:

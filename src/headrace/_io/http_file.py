@@ -61,9 +61,8 @@ class RemoteFile:
         self.pinned = version is not None
         self._own_range = any(name.lower() == "range" for name in network.options.get("headers") or ())
         self._ranges = not self._own_range
-        self._spans: list[
-            tuple[int, int]
-        ] = []  # length and CRC of what was read, if the version is not strong
+        # The length and CRC of what was read, if the version is not strong.
+        self._spans: list[tuple[int, int]] = []
         self._waiting: Body | None = None
 
     @property

@@ -1,8 +1,9 @@
-"""Deflate by isal, which is two to three times faster, or by zlib where isal has no wheel."""
+"""Deflate and CRC-32 by isal, which is two to three times faster, or by zlib where isal has no wheel."""
 
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 try:
@@ -11,6 +12,8 @@ try:
     fastest: Any = isal_zlib
 except ImportError:
     fastest = zlib
+
+crc32: Callable[..., int] = fastest.crc32
 
 # glibc hands large freed blocks back to the kernel until it has seen a larger one freed. Without this,
 # which touches no memory, every block of output is faulted in afresh, at a fifth of the cost of inflating.

@@ -32,9 +32,8 @@ class ListedSource(SequentialSource):
         super().__init__(url)
         self._store, self._version, self._trusted = store, version, trusted
         self._opened: Source | None = None
-        self._in_parts = (
-            version.size is not None and "::" not in url
-        )  # a chain decodes or copies from the start
+        # A chain decodes or copies from the start.
+        self._in_parts = version.size is not None and "::" not in url
 
     def _use(self, call: Callable[[Source], T]) -> T:
         with self._own_lock():

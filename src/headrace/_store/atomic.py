@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
@@ -13,11 +14,11 @@ from headrace._core.errors import HeadraceError
 from headrace._store.leftovers import remove, sweep, temporary_path
 from headrace._store.syncing import WRITE_BACK_BYTES, start_write_back, sync_files
 
+DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
 _FULL = "The disk is full. Free some space, or choose another folder"
 _DENIED = "Make the folder writable, or choose another"
-_ADVICE = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _FULL) | dict.fromkeys(
-    (errno.EACCES, errno.EPERM, errno.EROFS), _DENIED
-)
+_ADVICE = dict.fromkeys(DISK_FULL, _FULL) | dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _DENIED)
 
 
 class WriteError(HeadraceError, OSError):
@@ -120,6 +121,11 @@ class AtomicFile:
             self.close()
         else:
             self.discard()
+
+
+def past_mtime() -> int:
+    """Return seconds that any file system can store, and so early that any later write shows."""
+    return int(time.time()) // 2 * 2 - 2
 
 
 def write_all(descriptor: int, block: bytes | bytearray | memoryview) -> None:

@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from headrace._io.inflate import crc32
 from headrace._io.local import FileSource
-from headrace._store.records import crc32
 
 HEADER_BYTES = 512
 _VERSION = 1
@@ -47,7 +47,7 @@ class Header(NamedTuple):
         return text.ljust(HEADER_BYTES)
 
     def _check(self) -> int:
-        return int(crc32(json.dumps(self).encode()))
+        return crc32(json.dumps(self).encode())
 
 
 def parse_header(data: bytes) -> Header | None:

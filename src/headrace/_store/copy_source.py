@@ -15,13 +15,13 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace._core.errors import ReadError
+from headrace._io.inflate import crc32
 from headrace._io.local import FileSource
 from headrace._io.source import BLOCK, NoRangesError, SliceSource, Source
 from headrace._store.atomic import WriteError, writing
 from headrace._store.copy_files import HEADER_BYTES, Header, checksum, open_whole
 from headrace._store.filling import Fill, fill_under_way, is_alive, is_near, read_partial, warn_once
 from headrace._store.holds import Hold
-from headrace._store.records import crc32
 from headrace._store.shelf import Shelf
 
 _PATIENCE_SECONDS = 5.0  # with another's download that brings nothing
@@ -220,7 +220,8 @@ class CopySource(Source):
     def _has_ended(self, name: str, *, is_stalled: bool) -> bool:
         fill = self._fill
         try:
-            if not fill.done.is_set() if fill else not is_stalled and is_alive(self._shelf, name):
+            goes_on = not fill.done.is_set() if fill else not is_stalled and is_alive(self._shelf, name)
+            if goes_on:
                 return False
         except OSError:  # the folder has been deleted
             pass

@@ -24,7 +24,7 @@ from headrace._io.network import Network
 from headrace._io.patterns import in_store
 from headrace._io.store_errors import ChangedError as ObjectChangedError
 from headrace._store.atomic import AtomicFile, WriteError, write_atomically, writing
-from headrace._store.layout import beside, make_key
+from headrace._store.layout import PART_SUFFIX, beside, make_key
 from headrace._store.leftovers import remove
 from headrace._store.progress import progress
 from headrace._store.syncing import sync_files
@@ -53,7 +53,7 @@ class Fetch:
         self._buckets = buckets if in_store(url) else None
         self._url, self._network, self._path, self._digests = url, network, path, digests
         folder, self._name = os.path.split(path)
-        self._part = beside(os.path.join(folder, f".{self._name}"), ".headrace-part") if resumable else None
+        self._part = beside(os.path.join(folder, f".{self._name}"), PART_SUFFIX) if resumable else None
         self._note = self._part and beside(self._part, ".json")
         # A link that is signed anew has another query, and a digest will tell if it is another file.
         source = self._buckets.address(url) if self._buckets else url.partition("?")[0] if digests else url

@@ -11,12 +11,12 @@ import time
 from contextlib import ExitStack, nullcontext, suppress
 
 from headrace._core.errors import LimitError, redact, warn
+from headrace._io.inflate import crc32
 from headrace._io.source import Source
-from headrace._store.atomic import WriteError, write_all, writing
+from headrace._store.atomic import WriteError, past_mtime, write_all, writing
 from headrace._store.copy_files import HEADER_BYTES, Header, parse_header, read_header
 from headrace._store.holds import Hold
 from headrace._store.leftovers import machine
-from headrace._store.records import crc32
 from headrace._store.shelf import Shelf
 from headrace._store.syncing import WRITE_BACK_BYTES, start_write_back, sync_files
 
@@ -103,7 +103,7 @@ class Fill:
                 os.pwrite(descriptor, self._header.packed(), 0)
 
     def _commit(self, crc: int) -> None:
-        mtime = int(time.time()) // 2 * 2 - 2  # in the past, and one that any file system can store
+        mtime = past_mtime()
         header = self._header._replace(size=self._filled, crc32=crc, mtime=mtime)
         with writing(self._path):
             with open(self._path, "r+b", buffering=0) as file:

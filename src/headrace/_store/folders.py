@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
 from headrace._core.errors import ReadError
+from headrace._io.hashing import hash_file, new_hash
 from headrace._io.source import Source
 from headrace._store.atomic import prepare_folder, write_all, write_error, writing
 from headrace._store.layout import Kind, place
 from headrace._store.leftovers import remove, temporary_path
 from headrace._store.locks import Lock, clear_claim
 from headrace._store.manifests import Listed, file_path, install, read_manifest, rechecked, write_manifest
-from headrace._store.records import hash_file, new_hash
 from headrace._store.syncing import WRITE_BACK_BYTES, start_write_back, sync_files
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)

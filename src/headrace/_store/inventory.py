@@ -14,17 +14,17 @@ from functools import partial
 from typing import NamedTuple
 
 from headrace._core.errors import UsageError
+from headrace._io.hashing import hash_file
 from headrace._store.copies import shelf_in
 from headrace._store.copy_files import open_whole, read_header
-from headrace._store.layout import Kind, place
+from headrace._store.layout import PART_SUFFIX, Kind, place
 from headrace._store.leftovers import abandoned, remove
 from headrace._store.listings import read_listing
 from headrace._store.locks import LOCK_SUFFIX, Lock, LockTimeoutError
 from headrace._store.manifests import file_path, read_manifest
-from headrace._store.records import hash_file, record_of
+from headrace._store.records import record_of
 from headrace._store.shelf import Shelf, keys_in
 
-_PART = ".headrace-part"
 _LOCKED = LockTimeoutError, UsageError  # by another; by this very thread
 
 
@@ -186,8 +186,8 @@ def _downloads(home: str) -> Iterator[Entry]:
         yield from leftovers_in("downloads", folder)
         for path in sorted(files_in(folder)):
             name = os.path.basename(path)
-            if name.endswith(_PART):
-                whole = os.path.join(folder, name[1 : -len(_PART)])
+            if name.endswith(PART_SUFFIX):
+                whole = os.path.join(folder, name[1 : -len(PART_SUFFIX)])
                 drop = partial(_remove_download, whole, path, f"{path}.json")
                 yield make_entry("downloads", os.path.basename(whole), path, _sound, drop, is_leftover=True)
             elif not (name.startswith(".") or name.endswith(LOCK_SUFFIX)):

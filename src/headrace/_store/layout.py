@@ -26,6 +26,8 @@ from typing import Literal, TypeAlias
 Kind: TypeAlias = Literal[
     "downloads", "unpacked", "mapped", "manifests", "records", "copies", "listings", "indexes"
 ]
+PART_SUFFIX = ".headrace-part"  # of an unfinished download
+
 _IDENTITY = re.compile(r"(downloads|unpacked|mapped)/[0-9a-f]{32}/.+", re.DOTALL)
 _LONGEST_NAME = 255
 

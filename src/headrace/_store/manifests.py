@@ -8,8 +8,8 @@ from contextlib import suppress
 from filecmp import cmp as same_content
 from typing import Any, NamedTuple
 
+from headrace._io.hashing import hash_file
 from headrace._store.atomic import write_atomically
-from headrace._store.records import hash_file
 
 _VERSION = 1
 

@@ -7,24 +7,17 @@ may lose the mtime or the record; then the file is hashed once more, and recorde
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from headrace._io.local import FileSource
+from headrace._io.hashing import hash_file, new_hash
 from headrace._store.atomic import write_atomically
 from headrace._store.layout import identity_of, make_key, place
 
-try:
-    from isal.isal_zlib import crc32
-except ImportError:
-    from zlib import crc32
-
-__all__ = ["Record", "crc32", "hash_file", "is_intact", "new_hash", "record_of", "remember"]
 _ATTRIBUTE = "user.headrace"
 _VERSION = 1
 
@@ -39,30 +32,6 @@ class Record(NamedTuple):
 
 
 _unsaved: dict[tuple[str, int], Record] = {}  # for read-only caches, by path and inode
-
-
-class _Crc32:
-    """Notices damage at a fraction of a real digest's cost."""
-
-    value = 0
-
-    def update(self, block: bytes) -> None:
-        self.value = crc32(block, self.value)
-
-    def hexdigest(self) -> str:
-        return f"{self.value:08x}"
-
-
-def new_hash(algorithm: str) -> Any:
-    return _Crc32() if algorithm == "crc32" else hashlib.new(algorithm, usedforsecurity=False)
-
-
-def hash_file(path: str, algorithms: Iterable[str]) -> dict[str, str]:
-    hashes = {algorithm: new_hash(algorithm) for algorithm in algorithms}
-    for block in FileSource(path).blocks():
-        for each in hashes.values():
-            each.update(block)
-    return {algorithm: each.hexdigest() for algorithm, each in hashes.items()}
 
 
 def remember(home: str, path: str, digests: Mapping[str, str]) -> None:

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from headrace._core.errors import ChecksumError
-from headrace._io.hashing import hashed
+from headrace._io.hashing import hashed, new_hash
 from headrace._store.atomic import AtomicFile, stage, writing
 from headrace._store.layout import beside
 from headrace._store.leftovers import remove
 from headrace._store.locks import Lock, is_claimed
 from headrace._store.manifests import Listed, file_path, install, read_manifest, rechecked, write_manifest
-from headrace._store.records import is_intact, new_hash, remember
+from headrace._store.records import is_intact, remember
 from headrace._store.syncing import sync_files
 
 _MANIFEST = ".headrace-list"

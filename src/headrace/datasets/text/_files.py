@@ -16,12 +16,12 @@ from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits, cache_home
 from headrace._io.archives import members
 from headrace._io.codecs import decoded
-from headrace._io.hashing import hashed
+from headrace._io.hashing import hashed, new_hash
 from headrace._io.local import FileSource
 from headrace._io.source import Source
 from headrace._store.atomic import stage
 from headrace._store.locks import Lock, clear_claim
-from headrace._store.records import is_intact, new_hash, remember
+from headrace._store.records import is_intact, remember
 
 Convert: TypeAlias = Callable[..., Iterable[bytes]]
 
