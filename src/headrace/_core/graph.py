@@ -78,9 +78,15 @@ def _parts(container: Any) -> Iterable[object]:
     return (part for pair in container.items() for part in pair) if isinstance(container, dict) else container
 
 
-def function_name(fn: object) -> str:
-    while hasattr(fn, "func") and hasattr(fn, "keywords"):  # functools.partial
+def unwrapped(fn: object) -> Any:
+    """Return the function inside any ``functools.partial``."""
+    while hasattr(fn, "func") and hasattr(fn, "keywords"):
         fn = fn.func
+    return fn
+
+
+def function_name(fn: object) -> str:
+    fn = unwrapped(fn)
     name = getattr(fn, "__name__", None)
     return name if isinstance(name, str) else type(fn).__name__
 

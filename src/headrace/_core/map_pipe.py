@@ -14,6 +14,8 @@ from headrace._core.pipe import IterDataPipe
 
 T_co = TypeVar("T_co", covariant=True)
 
+GROUP = 256  # how many indices are asked for together
+
 if TYPE_CHECKING:
     from headrace._core.forms import MapForms
 else:

@@ -8,8 +8,8 @@ from headrace._insight.kinds import opens_files, stores_files
 from headrace._insight.steps import Step
 from headrace._insight.timers import Tally
 from headrace._insight.trial import Trial
-from headrace._loader.roles import RECORD_READERS
 from headrace._pipes.concurrency import BatchAsyncMapper, ThreadPoolMapper
+from headrace._pipes.file_sections import RECORD_READERS
 from headrace._pipes.mapping import Mapper
 from headrace._pipes.prefetching import Prefetcher
 

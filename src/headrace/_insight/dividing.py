@@ -12,7 +12,7 @@ from headrace._core.map_pipe import is_map_pipe
 from headrace._insight.peeking import Peek
 from headrace._insight.steps import Step
 from headrace._loader.hosting import check_replicable
-from headrace._loader.planning import _Planner
+from headrace._loader.planning import Planner
 from headrace._loader.points import OUTPUT, Plan, sharding_points
 from headrace._loader.positions import chain_of
 from headrace._loader.recipes import check_can_be_lanes
@@ -59,7 +59,7 @@ def divide(peek: Peek, lanes: int, world_size: int, plan: Plan | None) -> Divisi
     return Division(points, objections + [str(each.message) for each in caught], uncounted)
 
 
-class _Foresight(_Planner):
+class _Foresight(Planner):
     """The loader's planner would list buckets and download files to count them."""
 
     def __init__(self, peek: Peek, lanes: int) -> None:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from types import BuiltinFunctionType, MethodDescriptorType
-from typing import Any
 
-from headrace._core.graph import function_name
+from headrace._core.graph import function_name, unwrapped
 from headrace._insight.steps import Step
-from headrace._loader.roles import RECORD_READERS
 from headrace._pipes.cached_step import CachedStep
 from headrace._pipes.concurrency import BatchMapper, ThreadPoolMapper
 from headrace._pipes.decoding import RoutedDecoder
 from headrace._pipes.disk_cache import EndOnDiskCacheHolder
+from headrace._pipes.file_sections import RECORD_READERS
 from headrace._pipes.mapping import Mapper
 from headrace._pipes.shuffling import Shuffler
 
@@ -63,7 +62,7 @@ def decodes(step: Step) -> bool:
     """Say whether it seems to turn small encoded samples into large ones, going by names."""
     if not is_mapping(step) or isinstance(step.pipe, RoutedDecoder):
         return is_mapping(step)
-    fn = _unwrapped(step.pipe.fn)
+    fn = unwrapped(step.pipe.fn)
     if isinstance(fn, (BuiltinFunctionType, MethodDescriptorType)) and fn.__name__ == "decode":
         return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", function_name(fn)).lower()
@@ -80,9 +79,3 @@ def chain_above(step: Step) -> Iterator[Step]:
     while len(step.inputs) == 1 and not is_stored(step.inputs[0]):
         step = step.inputs[0]
         yield step
-
-
-def _unwrapped(fn: Any) -> Any:
-    while hasattr(fn, "func") and hasattr(fn, "keywords"):
-        fn = fn.func
-    return fn

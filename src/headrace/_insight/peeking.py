@@ -21,10 +21,10 @@ from headrace._insight.steps import Step, steps_of
 from headrace._io.network import is_http
 from headrace._io.patterns import expand_braces, is_url, local_files
 from headrace._io.stream import Stream
-from headrace._loader.roles import RECORD_READERS
 from headrace._pipes.cached_step import Promise
-from headrace._pipes.disk_cache import _nearest_holder
-from headrace._pipes.files import Files, _http_source
+from headrace._pipes.disk_cache import nearest_holder
+from headrace._pipes.file_sections import RECORD_READERS
+from headrace._pipes.files import Files, http_source
 from headrace._pipes.saving import path_for
 from headrace._pipes.wrapping import IterableWrapper
 
@@ -175,7 +175,7 @@ class Peek:
     def _in_users_cache(self, step: Step) -> list[File] | None:
         from headrace._store.user_entry import Rules, UserEntry
 
-        holder = _nearest_holder(step.pipe.datapipe)
+        holder = nearest_holder(step.pipe.datapipe)
         names = self._given(next(each for each in step.above() if each.pipe is holder))
         unchecked = Rules(holder._home, None, holder.hash_type, None, None)  # checking would read the files
         results = [UserEntry(path_for(file.name, holder.filepath_fn), unchecked).paths for file in names]
@@ -207,7 +207,7 @@ def _named(path: Any, files: Files | None = None) -> File:
 
         item: Any = name
         if files and is_http(name) and files._copies is None:  # a copy is known only by its content
-            item = name, Stream(_http_source(name, files._network))
+            item = name, Stream(http_source(name, files._network))
         elif not os.path.isfile(name):
             raise Refused
         found: Any = input_of(item, step, step._home, step._limits)

@@ -12,7 +12,7 @@ from headrace._core.graph import Graph, Node, function_name
 from headrace._core.map_pipe import MapDataPipe, is_map_pipe
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._pipes.collating import default_collate
-from headrace._pipes.converting import MapToIterConverter, _ByIndex
+from headrace._pipes.converting import ByIndex, MapToIterConverter
 from headrace._pipes.downloading import Downloader
 from headrace._pipes.files import Files
 from headrace._pipes.hub import Child
@@ -126,7 +126,7 @@ def _reached(start: Step, direction: str) -> list[Step]:
 
 @cache
 def _built_in_forms() -> dict[str, str]:
-    tables = (_forms._ITER, _forms._ITER_NEW, _forms._MAP)
+    tables = (_forms.ITER, _forms.ITER_NEW, _forms.MAP)
     return {place: name for table in tables for name, place in table.items()} | _OTHER_FORMS
 
 
@@ -138,7 +138,7 @@ def _arguments(pipe: Any, form: str) -> Iterator[str]:
         yield from (f"{weight:.3g}" for weight in pipe.weights)
     elif form == "pack_tokens":
         yield str(pipe.length)
-    elif not isinstance(pipe, (_ByIndex, Indexed, IterableWrapper)):  # their settings may take a whole pass
+    elif not isinstance(pipe, (ByIndex, Indexed, IterableWrapper)):  # their settings may take a whole pass
         for name, value in pipe._settings().items():
             if callable(value) and value is not default_collate:
                 yield function_name(value)

@@ -22,7 +22,7 @@ from headrace._loader.hosting import InThisThread
 from headrace._loader.loader import Loader
 from headrace._loader.points import is_users
 from headrace._loader.pool import Pool
-from headrace._loader.recipes import LaneRecipe, Recipe, _own_attributes
+from headrace._loader.recipes import LaneRecipe, Recipe, own_attributes
 from headrace._loader.slots import Slot
 from headrace._loader.workers import Lost, Stuck, ThreadWorker, Worker
 
@@ -76,7 +76,7 @@ def try_loader(loader: Loader[Any], limits: Limits) -> Trial:
         pipes = [entry.node for entry in twin._graph.scan().values()]
         for pipe in filter(is_users, pipes):  # the loader may be in the middle of the originals
             with suppress(UsageError):
-                _own_attributes(pipe, pipes)
+                own_attributes(pipe, pipes)
         timers, twin._hosts = Timers(root, limits.seconds), InThisThread(twin._graph)
         with twin:
             trial = _in_this_thread(_train(twin.__iter__, limits), timers)

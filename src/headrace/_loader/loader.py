@@ -16,10 +16,11 @@ from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import draw_seed
 from headrace._loader import checkpoint
 from headrace._loader.checkpoint import Checkpoint
+from headrace._loader.epochs import Epoch, feed_at, order_of
 from headrace._loader.hosting import InThisThread, LocalWorkers, Workers, check_replicable
 from headrace._loader.lane import Feed
 from headrace._loader.ranks import Group, find_rank
-from headrace._loader.recipes import LaneRecipe, Order, check_can_be_lanes, lane_length
+from headrace._loader.recipes import LaneRecipe, check_can_be_lanes, lane_length
 from headrace._loader.slots import fresh_slots
 from headrace._loader.uneven import Dropping, InStep, Padding, Sharing
 from headrace._pipes.converting import MapToIterConverter
@@ -110,7 +111,7 @@ class Loader(Generic[T_co]):
             seed, lanes = self._group.first_ranks((seed, lanes))
         self._chain, self._workers = _chain_of(self._graph), workers._count
         self._start = Checkpoint(seed, 0, lanes, rank, world_size, position=0 if self._chain else None)
-        self._epoch: _Epoch | None = None  # the one that began at _start, once it has
+        self._epoch: Epoch | None = None  # the one that began at _start, once it has
         self._steps: list[str] | None = None
         self._closed = False
 
@@ -132,9 +133,9 @@ class Loader(Generic[T_co]):
             self._start = self._start.next_epoch()
         self._epoch = self._steps = None
         if self._group is None or self._uneven == "keep":
-            self._epoch = _Epoch(self._feeder()(self._planned()))
+            self._epoch = Epoch(self._feeder()(self._planned()))
         else:
-            self._epoch = _Epoch(self._in_step(self._group))
+            self._epoch = Epoch(self._in_step(self._group))
         items = self._epoch.feed.items()
         if self._start.position is not None:
             items, self._epoch.given = counted(items)
@@ -142,7 +143,7 @@ class Loader(Generic[T_co]):
 
     def _feeder(self) -> Callable[[Checkpoint], Feed]:
         """Return what makes a feed from a place. It must not hold the loader, which its feeds would then."""
-        return partial(_feed, self._hosts, self._gpu, self._workers)
+        return partial(feed_at, self._hosts, self._gpu, self._workers)
 
     def _planned(self) -> Checkpoint:
         """Return where the next epoch starts, having decided where the lanes divide the items."""
@@ -258,39 +259,6 @@ class Loader(Generic[T_co]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-class _Epoch(Iterator[Any]):
-    """Comes after the items, so that a feed which failed or was stopped cannot pass for one that ended."""
-
-    why_stopped = (
-        "The pipeline has already raised an error in this epoch. To go on from the last item, call "
-        "loader.load_state_dict(loader.state_dict()) and iterate the loader again."
-    )
-
-    def __init__(self, feed: Feed) -> None:
-        self.feed = feed
-        self.given: Callable[[], int] = lambda: 0  # counted only where items are dealt by position
-
-    def __next__(self) -> Any:
-        raise StopIteration if self.feed.finished else UsageError(self.why_stopped)
-
-
-def order_of(start: Checkpoint, workers: int = 0) -> Order:
-    if start.position is None:
-        return Order(start.seed, start.epoch, start.lanes, start.sharding or [], start.rank)
-    dealt = start.position + start.rank, start.world_size
-    return Order(start.seed, start.epoch, max(1, workers), [], start.rank, dealt)
-
-
-def _feed(hosts: InThisThread | Pool, gpu: int | None, workers: int, start: Checkpoint) -> Feed:
-    order = order_of(start, workers)
-    feed = hosts.feed(order, start.remaining() if order.dealt is None else fresh_slots(order.lanes, 0, 1))
-    if gpu is None:
-        return feed
-    from headrace._loader.pinning import Pinned
-
-    return Pinned(feed, gpu)
 
 
 def _graph_of(pipe: Any) -> Graph:

@@ -15,9 +15,10 @@ from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.rewiring import clone
 from headrace._loader.points import OUTPUT, Plan, is_users, sharding_points
-from headrace._loader.roles import FILE_FINDERS, NEIGHBOURS_FROM, RECORD_READERS, REGROUPING, UNIONS
+from headrace._loader.roles import FILE_FINDERS, NEIGHBOURS_FROM, REGROUPING, UNIONS
 from headrace._pipes.combining import Multiplexer, Zipper
 from headrace._pipes.distributed import ShardingRoundRobinDispatcher
+from headrace._pipes.file_sections import RECORD_READERS
 from headrace._pipes.files import Files
 from headrace._pipes.hub import Child, Hub
 from headrace._pipes.joining import MapKeyZipper
@@ -29,10 +30,10 @@ from headrace._pipes.wrapping import IterableWrapper
 
 
 def plan(graph: Graph, lanes: int) -> Plan:
-    return _Planner(graph, lanes).place(None, graph.root)
+    return Planner(graph, lanes).place(None, graph.root)
 
 
-class _Planner:
+class Planner:
     def __init__(self, graph: Graph, lanes: int) -> None:
         self._entries, self._lanes = graph.scan(), lanes
         self._places = {key: place for place, key in enumerate(self._entries)}
@@ -83,11 +84,9 @@ class _Planner:
         if isinstance(top, Mixer) and not (expanders and self._has_too_few(top)):
             expanders = []  # its weights can change only while lanes divide its sources
         elif expanders and not self._has_enough(top):
-            at = expanders[0]
-        elif chain[1:] and isinstance(
-            chain[1], Shuffler
-        ):  # it is cheap here, and gives lanes new shares each epoch
-            at = 1
+            at = expanders[0]  # with too few files, lanes divide what is read from them
+        elif chain[1:] and isinstance(chain[1], Shuffler):
+            at = 1  # it is cheap here, and gives lanes new shares each epoch
         while isinstance(chain[at], Hub) or not _keeps_neighbours(chain[at:]):
             at += 1
         if at == 0 and not expanders and isinstance(top, UNIONS) and self._consumers[id(top)] <= 1:

@@ -82,7 +82,7 @@ def lane_graph(pipe: Node, order: Order, lane: int, has_company: bool) -> Graph:
     nodes: list[Any] = [entry.node for entry in Graph(root).scan().values()]
     if has_company:
         for node in filter(is_users, nodes):
-            _own_attributes(node, nodes)
+            own_attributes(node, nodes)
     if order.lanes > 1 and order.dealt is None:
         for point in sharding_points(Graph(root))[0]:
             _shard(point, lane, order.lanes)
@@ -106,7 +106,7 @@ def _shard(point: Any, lane: int, lanes: int) -> None:
         point.apply_sharding(lanes, lane)
 
 
-def _own_attributes(node: Node, graph: list[Node]) -> None:
+def own_attributes(node: Node, graph: list[Node]) -> None:
     """Keep the lanes of one process out of each other's buffers and counters."""
     memo: dict[int, Any] = {id(each): each for each in graph}
     for name, value in vars(node).items():

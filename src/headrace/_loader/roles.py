@@ -3,7 +3,6 @@
 A pipe that is not named here is never passed, which is always safe.
 """
 
-from headrace._pipes import file_sections
 from headrace._pipes.archives import MemberReader
 from headrace._pipes.batching import Batcher
 from headrace._pipes.buckets import AISFileLister, AISFileLoader, S3FileLister, S3FileLoader
@@ -44,8 +43,6 @@ UNIONS = (Concater, Mixer, MultiplexerLongest, SampleMultiplexer)
 FILE_FINDERS = (
     AISFileLister, CachedStep, EndOnDiskCacheHolder, FileLister, FSSpecFileLister, IoPathFileLister, S3FileLister,
 )  # fmt: skip
-# With too few files, lanes divide what these read.
-RECORD_READERS = file_sections.RECORD_READERS
 _WHOLE_FILES = (
     AISFileLoader, ChunkReader, FileOpener, Files, FSSpecFileOpener, GDriveReader, HttpReader, IoPathFileOpener,
     MemberReader, OnlineReader, S3FileLoader, StreamReader,

@@ -14,6 +14,13 @@ from headrace._pipes.ahead import can_look_ahead, open_ahead
 from headrace._pipes.batching import check_sizes
 from headrace._pipes.reading import Reading, named_data, named_stream, read_each
 
+CHUNKS = (bytes, str, bytearray, memoryview)
+
+
+def is_chunk(item: Any) -> bool:
+    """Say whether it is a name with some content, rather than with a stream."""
+    return isinstance(item, (tuple, list)) and len(item) == 2 and isinstance(item[1], CHUNKS)
+
 
 class StreamReader(IterDataPipe[tuple[str, Any]]):
     """Yields ``(name, content)`` for each stream, or pieces of ``chunk`` bytes, and closes it.

@@ -11,7 +11,7 @@ from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import ArgumentError, ArgumentTypeError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.lengths import source_length
-from headrace._core.map_pipe import MapDataPipe, is_map_pipe, reads_an_index
+from headrace._core.map_pipe import GROUP, MapDataPipe, is_map_pipe, reads_an_index
 from headrace._core.orders import BlockOrder, Permutation, Share
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import derive, drain_randomly
@@ -22,12 +22,11 @@ from headrace._pipes.randomness import is_random
 from headrace._pipes.shuffling import RandomPipe
 
 T = TypeVar("T")
-_GROUP = 256
 _INDICES_COMPARED = 10_000
 _BLOCKS_A_BUFFER = 16
 
 
-class _ByIndex(IterDataPipe[T]):
+class ByIndex(IterDataPipe[T]):
     _skips_unread = True
 
     def __init__(self, datapipe: MapDataPipe[T], indices: Sequence[Any] | None) -> None:
@@ -79,7 +78,7 @@ class _ByIndex(IterDataPipe[T]):
 
 
 def _grouped(places: Iterator[int]) -> Iterator[list[int]]:
-    return iter(lambda: list(islice(places, _GROUP)), [])
+    return iter(lambda: list(islice(places, GROUP)), [])
 
 
 def _one_ahead(items: Iterator[T]) -> Iterator[T]:
@@ -89,7 +88,7 @@ def _one_ahead(items: Iterator[T]) -> Iterator[T]:
         yield held.pop(0)
 
 
-class MapToIterConverter(_ByIndex[T]):
+class MapToIterConverter(ByIndex[T]):
     """Yields a map pipe's items at ``indices``, by default all.
 
     >>> list(hr.datapipes.map.SequenceWrapper("abc").to_iter_datapipe([2, 0]))
@@ -103,7 +102,7 @@ class MapToIterConverter(_ByIndex[T]):
         return self._values(cursor, self._share_of_positions(cursor))
 
 
-class Shuffler(_ByIndex[T], RandomPipe[T]):
+class Shuffler(ByIndex[T], RandomPipe[T]):
     """An iterable pipe over a random permutation of a map pipe's ``indices``, by default all.
 
     After ``.indexed()`` the permutation takes constant memory and resumes at once.

@@ -97,13 +97,13 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
         self.same_filepath_fn = same_filepath_fn
         self.skip_read = skip_read
         self.timeout = timeout
-        holder = _nearest_holder(datapipe)
+        holder = nearest_holder(datapipe)
         if holder._closed:
             raise _closed_already()
         holder._closed = True
 
     def _run(self, cursor: Cursor) -> Iterator[str]:
-        holder = _nearest_holder(self.datapipe)
+        holder = nearest_holder(self.datapipe)
         filepath_fn = holder.filepath_fn if self.same_filepath_fn else self.filepath_fn
         section = Section(holder, self.datapipe, filepath_fn, holder._rules(self.timeout))
 
@@ -129,7 +129,7 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
         raise NoLengthError(f"{type(self).__name__} doesn't have valid length: an input may give many files.")
 
 
-def _nearest_holder(pipe: object) -> OnDiskCacheHolder:
+def nearest_holder(pipe: object) -> OnDiskCacheHolder:
     waiting, seen, ended = deque([pipe] if isinstance(pipe, Node) else []), set(), False
     while waiting:
         node = waiting.popleft()

@@ -128,7 +128,7 @@ class Files(IterDataPipe[tuple[str, Stream]]):
             # The listing tells a new version, which must not be served from the copy of an old one.
             key = f"{self._buckets.address(name)} {version.size} {version.tag or version.revision}"
         elif is_http(name):
-            remote, key = partial(_http_source, name, self._network), name
+            remote, key = partial(http_source, name, self._network), name
         else:  # pipes and devices cannot be read by offset, and a missing file should fail here
             return FileSource(name) if os.path.isfile(name) else open_local(name)
         if self._copies is None:
@@ -155,7 +155,7 @@ def buckets_for(urls: Iterable[str], options: Mapping[str, Any] | None, network:
     return None
 
 
-def _http_source(url: str, network: Network) -> Source:
+def http_source(url: str, network: Network) -> Source:
     from headrace._io.drive import DriveFile
     from headrace._io.http import HttpSource
 

@@ -14,12 +14,12 @@ from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive
 from headrace._core.settings import Limits
 from headrace._io.stream import Stream, as_stream, rest_of
+from headrace._pipes.chunks import CHUNKS, is_chunk
 from headrace._pipes.reading import named_data
 
 if TYPE_CHECKING:
     from headrace._io.hashing import Expected
 
-_CHUNKS = (bytes, str, bytearray, memoryview)
 _END: Any = object()
 
 
@@ -95,7 +95,7 @@ class HashChecker(IterDataPipe[tuple[str, Any]]):
         """Return the name and data to hand on, and the digest still to be met, if the file is unfinished."""
         name, data = item if type(item) is tuple and len(item) == 2 else named_data(item, self)
         expected = self._expected(name)
-        if not isinstance(data, _CHUNKS):
+        if not isinstance(data, CHUNKS):
             return name, self._checked(data, expected), None
         if not data and previous == derive(str(name)):  # an empty chunk may trail a file that has matched
             return name, data, None
@@ -172,9 +172,4 @@ def _as_bytes(chunk: Any) -> Any:
 
 
 def _is_chunk_of(name: Any, item: Any) -> bool:
-    return (
-        isinstance(item, (tuple, list))
-        and len(item) == 2
-        and item[0] == name
-        and isinstance(item[1], _CHUNKS)
-    )
+    return is_chunk(item) and item[0] == name

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, ReadError
 from headrace._core.graph import Node
-from headrace._core.map_pipe import MapDataPipe
+from headrace._core.map_pipe import GROUP, MapDataPipe
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import cache_home
 from headrace._pipes.map_style import out_of_range
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from headrace._store.inventory import Entry
 
 T = TypeVar("T")
-_GROUP = 256
 
 # By a name that copies and pickles keep, so that lanes and forked workers need not list the files again.
 _catalogues: WeakValueDictionary[str, Catalogue] = WeakValueDictionary()
@@ -97,8 +96,8 @@ class Indexed(MapDataPipe[T]):
         return self._from(0)
 
     def _from(self, first: int) -> Iterator[T]:
-        for start in range(first, length := len(self), _GROUP):
-            read = self._reader_for_group(indices := list(range(start, min(start + _GROUP, length))))
+        for start in range(first, length := len(self), GROUP):
+            read = self._reader_for_group(indices := list(range(start, min(start + GROUP, length))))
             for index in indices:
                 yield read(index)
 

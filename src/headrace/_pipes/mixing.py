@@ -119,11 +119,8 @@ class Mixer(RandomPipe[T]):
             shares, change = history.at(cursor.pass_key, start := draws())
             live = [0.0 if source.ended else share for source, share in zip(sources, shares, strict=True)]
             if not any(live):
-                block = (
-                    start + 1,
-                    [],
-                    iter(()),
-                )  # as a draw, so that a replay ends here with any later weights
+                # As a draw, so that a replay ends here with any later weights.
+                block = start + 1, [], iter(())
                 break
             picks = _picks(live, seed, start, change)
             block = start + len(picks), picks, iter(picks)

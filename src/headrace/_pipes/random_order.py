@@ -145,7 +145,6 @@ class ShuffledFlatMapper(RandomPipe[T]):
     def __len__(self) -> int:
         if self.fn is not None:
             raise NoLengthError(f"{type(self).__name__}'s length relies on the output of its function.")
-        source_length(
-            self.datapipe
-        )  # list() asks too, and counting would use up a source such as a generator
+        # list() asks too, and counting would use up a source with no length, such as a generator.
+        source_length(self.datapipe)
         return sum(map(len, map(on_columns(elements_of, self.input_col), self.datapipe)))

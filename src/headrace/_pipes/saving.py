@@ -15,9 +15,8 @@ from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive
 from headrace._io.source import BLOCK
-from headrace._pipes.chunks import ChunkReader, StreamReader
+from headrace._pipes.chunks import CHUNKS, ChunkReader, StreamReader, is_chunk
 
-_CHUNKS = (bytes, str, bytearray, memoryview)
 _PATHS_REMEMBERED = 128  # they go into the mark, which must stay small
 _NOTHING: Any = object()
 
@@ -40,7 +39,7 @@ class IncomingFiles:
     def __iter__(self) -> Iterator[Any]:
         while (item := self._ahead if self._ahead is not _NOTHING else self._pull()) is not _NOTHING:
             self._ahead, self.mark = _NOTHING, self._save()
-            self._chunks = self._rest_of(item[0]) if _is_chunk(item) else iter(())
+            self._chunks = self._rest_of(item[0]) if is_chunk(item) else iter(())
             yield item
             deque(self._chunks, 0)  # the rest of a file that failed must not pass for a new one
 
@@ -52,7 +51,7 @@ class IncomingFiles:
             raise
 
     def _rest_of(self, name: object) -> Iterator[Any]:
-        while _is_chunk(item := self._pull()) and item[0] == name:
+        while is_chunk(item := self._pull()) and item[0] == name:
             self.mark = self._save()
             yield item[1]
         self._ahead = item
@@ -64,15 +63,11 @@ class IncomingFiles:
                 yield _encoded(name, block)
             if hasattr(data, "close"):
                 data.close()
-        elif isinstance(data, Iterable) and not isinstance(data, _CHUNKS) and not hasattr(data, "itemsize"):
+        elif isinstance(data, Iterable) and not isinstance(data, CHUNKS) and not hasattr(data, "itemsize"):
             yield from (_encoded(name, chunk) for chunk in data)
         else:
             yield _encoded(name, data)
             yield from (_encoded(name, chunk) for chunk in self._chunks)
-
-
-def _is_chunk(item: Any) -> bool:
-    return isinstance(item, (tuple, list)) and len(item) == 2 and isinstance(item[1], _CHUNKS)
 
 
 def _encoded(name: object, chunk: Any) -> bytes:

@@ -6,7 +6,7 @@ After changing this, run ``python tools/write_forms.py``.
 from headrace._core.map_pipe import MapDataPipe
 from headrace._core.pipe import IterDataPipe
 
-_ITER = {
+ITER = {
     "add_index": "numbering:IndexAdder",
     "async_map_batches": "concurrency:BatchAsyncMapper",
     "batch": "batching:Batcher",
@@ -91,7 +91,7 @@ _ITER = {
     "zip_with_map": "joining:MapKeyZipper",
 }
 # TorchData 0.9 lacked these. An old program may have its own use for one, and wins.
-_ITER_NEW = {
+ITER_NEW = {
     "cached_map": "cached_map:CachedMapper",
     "indexed": "indexing:Indexed",
     "interleave": "interleaving:Interleaver",
@@ -105,7 +105,7 @@ _ITER_NEW = {
     "skip_errors": "skipping:ErrorSkipper",
     "unpack": "unpacking:Unpacker",
 }
-_MAP = {
+MAP = {
     "batch": "map_style:Batcher",
     "concat": "map_style:Concater",
     "in_memory_cache": "map_style:InMemoryCacheHolder",
@@ -118,6 +118,6 @@ _MAP = {
 
 
 def register() -> None:
-    for family, forms in ((IterDataPipe, _ITER), (IterDataPipe, _ITER_NEW), (MapDataPipe, _MAP)):
+    for family, forms in ((IterDataPipe, ITER), (IterDataPipe, ITER_NEW), (MapDataPipe, MAP)):
         for name, place in forms.items():
-            family._register_built_in(name, f"headrace._pipes.{place}", replaceable=forms is _ITER_NEW)
+            family._register_built_in(name, f"headrace._pipes.{place}", replaceable=forms is ITER_NEW)
