@@ -18,7 +18,7 @@ from support.index_user import lines
 from support.indexes import read, tar_of
 
 import headrace as hr
-from headrace._index import drafts, mappings, parts
+from headrace._index import drafts, mappings
 from headrace._index.folders import entries
 
 NUMBERS = [str(number) for number in range(1000)]
@@ -234,7 +234,7 @@ def test_mappings_are_limited_and_let_go(has_libc, home, monkeypatch):
 
     if not os.path.exists("/proc/self/maps"):
         pytest.skip("needs /proc")
-    monkeypatch.setattr(parts, "most_mappings", lambda: 3)
+    monkeypatch.setattr(mappings, "_most_mappings", lambda: 3)
     if not has_libc:
         monkeypatch.setattr(mappings, "_libc", lambda: None)
     for number in NUMBERS[:8]:

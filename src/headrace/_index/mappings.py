@@ -5,19 +5,51 @@ from __future__ import annotations
 import mmap
 import os
 import weakref
+from collections import deque
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from headrace._core.errors import ReadError
+from headrace._index.origins import changed
+from headrace._index.sealed import read_facts
+
 _mapped: weakref.WeakValueDictionary[tuple[int, ...], Any] = weakref.WeakValueDictionary()
+_loaded: deque[weakref.ref[Mapping]] = deque()
 
 
-def most_mappings() -> int:
+class Mapping:
+    """A sealed file's bytes, mapped on first use. Past a limit, those mapped earliest are let go."""
+
+    __slots__ = ("__weakref__", "_crc", "_name", "_path", "view")
+
+    def __init__(self, name: str, path: str, crc: int) -> None:
+        self._name, self._path, self._crc = name, path, crc
+        self.view: memoryview | None = None
+
+    def load(self) -> memoryview:
+        try:
+            view = _view_of(self._path)
+        except FileNotFoundError:
+            raise changed(f"The index of {self._name}") from None
+        except OSError as error:
+            raise ReadError(f"Cannot map the index of {self._name} into memory: {error}.") from error
+        if (read_facts(self._path) or {}).get("crc") != self._crc:
+            raise changed(self._name)
+        while len(_loaded) >= _most_mappings():
+            if oldest := _loaded.popleft()():
+                oldest.view = None
+        _loaded.append(weakref.ref(self))
+        self.view = view
+        return view
+
+
+def _most_mappings() -> int:
     """Return how many to keep: a share of Linux's 65,530, or of the descriptors if each takes one."""
     return 16_000 if _libc() else 32
 
 
-def mapped(path: str) -> memoryview:
+def _view_of(path: str) -> memoryview:
     """Return the bytes of a file that is not empty. They are unmapped when the last view is dropped."""
     with open(path, "rb", buffering=0) as file:
         status = os.fstat(file.fileno())

@@ -34,7 +34,8 @@ from headrace._io.members import Member
 from headrace._io.selection import Selection
 from headrace._io.source import BLOCK, Source
 from headrace._io.stream import source_of
-from headrace._io.tar import Archive, Batch, walk
+from headrace._io.tar import Archive
+from headrace._io.tar_walk import Batch, walk
 from headrace._io.zip import entry_of, zip_blocks
 from headrace._store.atomic import writing
 

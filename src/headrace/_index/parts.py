@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import weakref
-from collections import deque
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
-from headrace._core.errors import ReadError
 from headrace._index.drafts import Draft
 from headrace._index.folders import Folder
-from headrace._index.mappings import mapped, most_mappings
-from headrace._index.origins import Origin, Watch, Watched, changed
-from headrace._index.sealed import Facts, read_facts
+from headrace._index.mappings import Mapping
+from headrace._index.origins import Origin, Watch, Watched
+from headrace._index.sealed import Facts
 from headrace._io.local import FileSource
 
 # The offset and the size of the bytes to read for an item, and what else making it takes.
@@ -65,32 +62,3 @@ class Format(Protocol):
     def joined(self, parts: Sequence[Part]) -> Sequence[tuple[Part, range]]:
         """Return the rows that make up the whole, in order."""
         return [(part, range(part.count)) for part in parts]
-
-
-class Mapping:
-    """A sealed file's bytes, mapped on first use. Past a limit, those mapped earliest are let go."""
-
-    __slots__ = ("__weakref__", "_crc", "_name", "_path", "view")
-
-    def __init__(self, name: str, path: str, crc: int) -> None:
-        self._name, self._path, self._crc = name, path, crc
-        self.view: memoryview | None = None
-
-    def load(self) -> memoryview:
-        try:
-            view = mapped(self._path)
-        except FileNotFoundError:
-            raise changed(f"The index of {self._name}") from None
-        except OSError as error:
-            raise ReadError(f"Cannot map the index of {self._name} into memory: {error}.") from error
-        if (read_facts(self._path) or {}).get("crc") != self._crc:
-            raise changed(self._name)
-        while len(_loaded) >= most_mappings():
-            if oldest := _loaded.popleft()():
-                oldest.view = None
-        _loaded.append(weakref.ref(self))
-        self.view = view
-        return view
-
-
-_loaded: deque[weakref.ref[Mapping]] = deque()
