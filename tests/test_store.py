@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from support.corpus import files_under, tar_of
 
-from headrace._store import leftovers, records
+from headrace._store import holds, leftovers, records
 from headrace._store.atomic import AtomicFile, WriteError, write_atomically
 from headrace._store.locks import Lock
 from headrace.datapipes.iter import IterableWrapper
@@ -175,3 +175,16 @@ def test_golden_layout_and_keys():
     os.utime("home/" + files_under("home")[-1], (1, 1))
     list(archive.unpack("d/*"))
     assert Path("home/v1/manifests/ffd7104fd435b81b2aafc715aa44aca1").read_bytes() == MANIFEST
+
+
+def test_locks_are_not_opened_read_only_because_another_has_just_made_their_folder(monkeypatch):
+    def open_as_the_folder_comes(*arguments):
+        monkeypatch.undo()
+        put(arguments[0], b"")
+        raise FileNotFoundError
+
+    path = os.path.abspath("copies/locks")
+    monkeypatch.setattr(os, "open", open_as_the_folder_comes)
+    with pytest.raises(FileNotFoundError):
+        holds.hold(path, "read", shared=True)
+    assert holds.hold(path, "fill")

@@ -22,8 +22,8 @@ class _Table:
     def __init__(self, path: str) -> None:
         try:
             self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError:
-            if not os.path.exists(path):
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or not os.path.exists(path):
                 raise
             self.descriptor = os.open(path, os.O_RDONLY)  # enough for shared locks
         self.identity = _identity(self.descriptor)
