@@ -3,7 +3,9 @@
 import gzip
 import io
 import json
+import os
 import random
+import shutil
 import zipfile
 
 import pytest
@@ -11,6 +13,7 @@ from support.indexes import assert_same_items, read, tar_of
 from support.server import Cut, Hold, Status
 
 import headrace as hr
+from headrace._io.stream import source_of
 
 MEMBERS = [(f"{n // 2}.{'xy'[n % 2]}", random.Random(n).randbytes(2000)) for n in range(400)]
 TAR = tar_of(MEMBERS)
@@ -111,3 +114,32 @@ def test_kept_copies_are_indexed_and_then_read_with_no_network(server, monkeypat
     server.requests.clear()
     monkeypatch.setenv("HEADRACE_OFFLINE", "1")
     assert (shuffled(), server.requests) == (sorted(data for _, data in MEMBERS), [])
+
+
+@pytest.mark.parametrize(
+    ("content", "reader"),
+    [
+        (TAR, lambda files: files.load_from_archive().webdataset()),
+        (TAR, lambda files: files.load_from_archive().read_from_stream()),
+        (zipped(), lambda files: files.load_from_archive().webdataset()),
+        (zipped(), lambda files: files.load_from_archive().read_from_stream()),
+        (TEXT, lambda files: files.parse_jsonl()),
+    ],
+    ids=["tar", "tar read", "zip", "zip read", "jsonl"],
+)
+def test_an_index_outlives_the_copy_of_a_file_whose_server_has_no_ranges(server, content, reader):
+    url = server.add("data", content, ranges=False).url
+
+    def items(**limit):
+        shuffled = reader(hr.files(url, cache=True, **limit)).indexed().shuffle()
+        return list(hr.Loader(shuffled.map(read).skip_errors(1000), seed=1))
+
+    expected = items()
+    shutil.rmtree(os.path.join(os.environ["HEADRACE_HOME"], "v1", "copies"))
+    assert len(expected) >= 200 and items(cache_limit=1) == expected
+
+
+def test_a_lack_of_ranges_is_not_skipped_as_a_bad_sample(server):
+    pipe = hr.files(server.add("data", TEXT, ranges=False).url)
+    with pytest.raises(OSError, match="does not support ranges"):
+        list(pipe.map(lambda file: source_of(file[1]).read_range(5, 5)).skip_errors(1))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import time
+from contextlib import suppress
 from typing import Any
 
 from headrace._core.errors import ArgumentTypeError, ReadError, redact
 from headrace._io.codecs import DecodedSource
 from headrace._io.local import FileSource
 from headrace._io.opened import OpenedArchive
-from headrace._io.source import Source
+from headrace._io.source import NoRangesError, Source
 from headrace._io.stream import Stream, rest_of
 from headrace._io.text_stream import TextStream
 from headrace._store.copy_source import CopySource
@@ -138,7 +139,10 @@ class Watched(Source):
 
     def read_range(self, offset: int, size: int) -> bytes:
         try:
-            return self.file.read_range(offset, size) if size else b""
+            with suppress(NoRangesError):
+                return self.file.read_range(offset, size) if size else b""
+            # It had ranges when it was indexed, as from a copy that has since been evicted. Slow, but right.
+            return Source.read_range(self.file, offset, size)
         finally:
             self.check()
 

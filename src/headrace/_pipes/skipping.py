@@ -92,11 +92,12 @@ def _may_pass(error: BaseException | None) -> bool:
     To skip it would lose good samples, and a replay or another lane would not skip the same ones.
     """
     from headrace._io.http_errors import RequestError
+    from headrace._io.source import NoRangesError
     from headrace._io.store_errors import StoreError
 
     seen: list[Any] = []
     while error is not None and not any(error is each for each in seen):
-        if isinstance(error, (TooManyErrors, MissingExtraError, MemoryError)):
+        if isinstance(error, (TooManyErrors, MissingExtraError, MemoryError, NoRangesError)):
             return True
         if isinstance(error, RequestError):
             return getattr(error.response, "status_code", None) not in (404, 410)
