@@ -209,7 +209,7 @@ def test_what_has_no_stable_name_is_refused():
         pipe.cached_map(partial(repeat, times=[object()]), version=1)
 
 
-def test_an_object_that_has_taken_a_functions_name_is_refused():
+def test_an_object_that_has_taken_a_functions_name_is_known_by_its_attributes():
     class Repeating:
         def __init__(self, times):
             update_wrapper(self, repeat)
@@ -218,8 +218,12 @@ def test_an_object_that_has_taken_a_functions_name_is_refused():
         def __call__(self, source, target):
             repeat(source, target, self.times)
 
-    with pytest.raises(ValueError, match="name="):
-        hr.files("a.tgz").cached_map(Repeating(3), version=1)
+    assert [contents(in_memory(b"a").cached_map(Repeating(n), version=1)) for n in (3, 4)] == [
+        [b"aaa"],
+        [b"aaaa"],
+    ]
+    with pytest.warns(UserWarning, match="Pass name="):
+        hr.files("a.tgz").cached_map(Repeating(object()), version=1)
     assert contents(in_memory(b"a").cached_map(cache(repeat), version=1)) == [b"aa"]
 
 

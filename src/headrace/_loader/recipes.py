@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, NamedTuple
 
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import UsageError
+from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.lengths import length_of
 from headrace._core.rewiring import clone, rewire
 from headrace._core.seeds import derive
+from headrace._io.stream import Stream
+from headrace._io.wrapper import StreamWrapper
 from headrace._loader.points import OUTPUT, Plan, is_users, sharding_points
 from headrace._loader.slots import Slot
 from headrace._pipes.limiting import LengthSetter
 from headrace._pipes.sharding import ShardingFilter
 from headrace._pipes.wrapping import IterableWrapper
+
+_ITEMS_LOOKED_AT = 100
 
 
 class Recipe:
@@ -127,9 +132,25 @@ def check_can_be_lanes(graph: Graph, world_size: int) -> None:
             "apply_sharding has already divided this pipe, and Loader would divide it among the ranks again, "
             "losing items. Leave apply_sharding out, or pass world_size=1."
         )
-    for entry in graph.scan().values():
-        if isinstance(entry.node, IterableWrapper) and isinstance(entry.node.iterable, Iterator):
-            raise _read_once("The source of IterableWrapper", entry.node.iterable)
+    for items in (node.iterable for node, _, _ in graph.scan().values() if isinstance(node, IterableWrapper)):
+        if isinstance(items, Iterator):
+            raise _read_once("The source of IterableWrapper", items)
+        if isinstance(items, (list, tuple)) and any(map(_holds_open_file, items[:_ITEMS_LOOKED_AT])):
+            warn(
+                "IterableWrapper holds an open file, whose position all lanes share. If two of them read it, "
+                "each takes bytes from the other, and items are lost. Pass paths, as in hr.files(path)."
+            )
+
+
+def _holds_open_file(item: object) -> bool:
+    """Readers go by offset in a plain binary file, and each lane may have its own copy of one in memory."""
+    parts = item if isinstance(item, tuple) else (item,)
+    files = (part.file_obj if type(part) is StreamWrapper else part for part in parts)
+    return any(
+        isinstance(file, io.IOBase)
+        and not isinstance(file, (io.BytesIO, io.StringIO, io.BufferedReader, Stream))
+        for file in files
+    )
 
 
 def _read_once(what: str, value: object) -> UsageError:

@@ -11,7 +11,7 @@ from inspect import isroutine
 from types import ModuleType
 from typing import Any
 
-from headrace._core.errors import ArgumentError
+from headrace._core.errors import ArgumentError, warn
 
 
 def function_key(fn: Any, name: str | None = None) -> object:
@@ -32,17 +32,33 @@ def function_key(fn: Any, name: str | None = None) -> object:
     module = getattr(fn, "__module__", None) or ""
     importable = _find(module, qualified) == fn
     has_state = not isinstance(owner, (type, ModuleType, type(None))) or getattr(fn, "__closure__", None)
-    is_disguised = hasattr(fn, "__wrapped__") and not isroutine(fn)  # an object with a function's name
-    if "<lambda>" in qualified or ((has_state or is_disguised) and not importable):
+    if "<lambda>" in qualified or (has_state and not importable):
         raise ArgumentError(
             f"Cannot cache the results of {fn!r}: a lambda, closure, bound method or callable object has no "
             "name that says what it does. Pass name= to cached_map, with another name for each behaviour, "
             "or use a top-level function, with functools.partial for its arguments."
         )
     full = f"{'__main__' if module == '__mp_main__' else module}.{qualified}"  # spawn renames the script
+    if hasattr(fn, "__wrapped__") and not isroutine(fn) and not importable:
+        return _wrapper_key(fn, full)
     # Functions made in a loop share a name, and may differ in their defaults alone.
     defaults = getattr(fn, "__defaults__", None), getattr(fn, "__kwdefaults__", None)
     return [full, value_key(defaults)] if "<locals>" in qualified and any(defaults) else full
+
+
+def _wrapper_key(wrapper: Any, borrowed_name: str) -> object:
+    """An object that has taken a function's name may do something else, so its attributes count."""
+    own = {
+        name: value for name, value in getattr(wrapper, "__dict__", {}).items() if not name.startswith("__")
+    }
+    try:
+        return [borrowed_name, type(wrapper).__qualname__, value_key(own)]
+    except ArgumentError:
+        warn(
+            f"cached_map knows {wrapper!r} only as {borrowed_name}, so it shares its results with any other "
+            "wrapper of that function. Pass name=, with another name for each behaviour."
+        )
+        return borrowed_name
 
 
 def _find(module: str, qualified: str) -> object:
