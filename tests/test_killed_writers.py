@@ -54,6 +54,13 @@ def test_a_writer_is_dead_before_its_parent_has_waited_for_it():
         assert len(leftovers.abandoned(".")) == 1
 
 
+def test_a_writer_is_dead_though_its_parent_waits_for_it_between_two_looks(monkeypatch):
+    with subprocess.Popen([sys.executable, "-c", WRITER]) as writer:
+        os.waitid(os.P_PID, writer.pid, os.WEXITED | os.WNOWAIT)
+        monkeypatch.setattr(os, "kill", lambda *arguments, kill=os.kill: (kill(*arguments), writer.wait()))
+        assert len(leftovers.abandoned(".")) == 1
+
+
 def test_who_takes_over_a_lock_sweeps_though_it_has_just_done_so(monkeypatch):
     monkeypatch.setitem(leftovers._next_sweep, "", float("inf"))
     subprocess.run([sys.executable, "-c", WRITER])

@@ -62,13 +62,19 @@ def _is_dead(path: str, owner: re.Match[str]) -> bool:
     with suppress(OSError):
         if owner[1] != machine() or os.name != "posix":
             return time.time() - os.lstat(path).st_mtime > _STALE_SECONDS
+        if _is_exiting(owner[2]):  # asked first, since it may be gone a moment later
+            return True
         try:
             os.kill(int(owner[2]), 0)  # signal 0 only asks whether the process exists
         except ProcessLookupError:
             return True
-        # A killed process gives up its locks at once, but keeps its id until its parent has waited for it.
-        with open(f"/proc/{owner[2]}/stat", "rb") as file:
-            return any(int(flags) & _EXITING for flags in file.read().rpartition(b")")[2].split()[6:7])
+    return False
+
+
+def _is_exiting(pid: str) -> bool:
+    """A killed process gives up its locks at once, but keeps its id until its parent has waited for it."""
+    with suppress(OSError, IndexError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
+        return bool(int(file.read().rpartition(b")")[2].split()[6]) & _EXITING)
     return False
 
 
