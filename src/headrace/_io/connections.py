@@ -13,11 +13,12 @@ from time import monotonic
 from headrace._core.errors import HeadraceError
 from headrace._io.http_errors import ChangedError
 from headrace._io.http_file import RemoteFile
-from headrace._io.parts import DOWNLOAD_AHEAD, DOWNLOAD_PART, in_order
+from headrace._io.parts import DOWNLOAD_AHEAD, in_order
 
 _LARGE = 16 << 20
-# More connections cost more CPU than they save time, unless one is slower than this.
-_FAST_BYTES_A_SECOND = 200 << 20
+_PART = 1 << 20  # with larger ones, memory grows by over 32 MiB
+# Each part waits for a round trip, so more connections gain only where one is slower than this.
+_FAST_BYTES_A_SECOND = 50 << 20
 _JUDGED_AFTER_SECONDS = 0.25
 _PILED_UP = 256 << 10  # so much at once was waiting for this process, which was not waiting for the network
 
@@ -43,7 +44,7 @@ def blocks_of(file: RemoteFile, offset: int) -> Generator[tuple[int, bytes], Non
         return b"".join(file.span(start, start + length))
 
     try:
-        with closing(in_order(read_range, offset, size, 1, DOWNLOAD_PART, DOWNLOAD_AHEAD)) as blocks:
+        with closing(in_order(read_range, offset, size, 1, _PART, DOWNLOAD_AHEAD)) as blocks:
             for start, block in blocks:
                 offset = start + len(block)
                 yield start, block
