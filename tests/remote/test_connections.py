@@ -16,7 +16,8 @@ import headrace as hr
 from headrace._io import connections
 
 DATA = random.Random(1).randbytes(24 << 20)
-AS_IF_SLOW = {"_JUDGED_AFTER_SECONDS": 0, "_FAST_BYTES_A_SECOND": 1e18}
+# Every wait counts, however much it brings, and no speed is enough.
+AS_IF_SLOW = {"_JUDGED_AFTER_SECONDS": 0, "_FAST_BYTES_A_SECOND": 1e18, "_PILED_UP": 1e18}
 SCRIPT = f"""if True:
     import sys, headrace as hr, headrace._io.connections
     vars(hr._io.connections).update({AS_IF_SLOW})
@@ -67,7 +68,8 @@ def test_a_fast_connection_is_left_alone(server, monkeypatch):
     ids=["faults", "no ranges", "only a digest", "one connection", "refused later"],
 )
 def test_any_server_gives_the_file(server, slow, options):
-    assert downloaded(server.add("a", DATA, **{"etag": '"1"', **options}).url, DATA) == DATA
+    file = server.add("a", DATA, **{"etag": '"1"', **options})
+    assert downloaded(file.url, DATA) == DATA and not file.faults
 
 
 def test_a_file_that_changes_midway_is_fetched_anew(server, slow):
