@@ -111,6 +111,31 @@ def test_only_the_given_indices_are_read(indices):
     assert (sorted(resumed(shuffled)), len(shuffled)) == (sorted(expected), len(indices))
 
 
+@pytest.fixture(params=["list", "index of files"])
+def letters(request, tmp_path):
+    (tmp_path / "a.txt").write_text("a\nb\nc\n")
+    lines = hr.files(tmp_path / "a.txt").readlines(decode=True, return_path=False)
+    return LETTERS if request.param == "list" else lines.indexed()
+
+
+def test_indices_need_no_length(letters):
+    assert check_resume(letters.to_iter_datapipe(unsized([2, 0, 2]))) == ["c", "a", "c"]
+    assert sorted(check_resume(letters.shuffle(indices=unsized([2, 0, 2])))) == ["a", "c", "c"]
+
+
+def test_indices_may_come_from_a_generator(letters):
+    assert list(letters.to_iter_datapipe(index for index in [2, 0])) == ["c", "a"]
+    assert sorted(hr.Loader(letters.shuffle(indices=(index for index in [2, 0])))) == ["a", "c"]
+
+
+def test_no_index_is_taken_before_its_turn(letters):
+    wanted = [2]
+    items = iter(letters.to_iter_datapipe(iter(wanted.pop, None)))
+    assert next(items) == "c"
+    wanted.append(0)
+    assert next(items) == "a"
+
+
 def test_to_map_loads_everything_at_the_first_lookup():
     read = []
     table = IterableWrapper("ab").to_map_datapipe(lambda key: read.append(key) or (key, key.upper()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import Context
 from itertools import islice
 from typing import Any, TypeVar
@@ -37,25 +38,50 @@ class ByIndex(IterDataPipe[T]):
         self.datapipe = datapipe
         self.indices = indices
 
+    def _indices(self) -> Sequence[Any]:
+        return range(source_length(self.datapipe)) if self.indices is None else self.indices
+
     @property
     def _by_position(self) -> bool:
         """It reads an index of files, in an order that can be entered anywhere."""
-        return reads_an_index(Graph(self.datapipe))
+        return self._has_positions()
+
+    def _has_positions(self) -> bool:
+        return reads_an_index(Graph(self.datapipe)) and (self.indices is None or _has_length(self.indices))
+
+    def _in_order(self, cursor: Cursor) -> Iterator[T]:
+        if self._has_positions():
+            return self._in_groups(cursor, self._share_of_positions(cursor))
+        return self._one_by_one(cursor, self._indices())
 
     def _share_of_positions(self, cursor: Cursor) -> Iterator[list[int]]:
         """Yield what is left of this cursor's share of the positions, in groups."""
         share = cursor.run.shares.get(id(self)) or Share.every(*cursor.stride)
-        yield from _grouped(share.positions(cursor.saved_or(0), len(self)))
+        positions = share.positions(cursor.saved_or(0), len(self))
+        yield from iter(lambda: list(islice(positions, GROUP)), [])
 
-    def _values(self, cursor: Cursor, places: Iterable[list[int]]) -> Iterator[T]:
-        """Yield the items at these groups of places in ``indices``."""
-        given, index, pipe, indices = cursor.saved_or(0), None, self.datapipe, self.indices
+    def _in_groups(self, cursor: Cursor, places: Iterable[list[int]]) -> Iterator[T]:
+        """Yield the items at these groups of places in ``indices``. The next group is fetched meanwhile."""
+        pipe, indices = self.datapipe, self.indices
         if indices is not None and not isinstance(indices, (list, tuple, range)):
             indices = list(indices)  # such as a dict's keys
-        cursor.save = lambda: given
-        cursor.where = lambda: None if index is None else pipe._place_of_index(index)
         groups = places if indices is None else ([indices[place] for place in group] for group in places)
-        for group, read in _one_ahead((group, pipe._reader_for_group(group)) for group in groups):
+        return self._values(cursor, _one_ahead((group, pipe._reader_for_group(group)) for group in groups))
+
+    def _one_by_one(self, cursor: Cursor, order: Iterable[Any]) -> Iterator[T]:
+        """Take no index before its turn: ``order`` may be endless, or depend on what training has done."""
+        first, step = cursor.stride
+        first += cursor.saved_or(0) * step
+        mine = order[first::step] if isinstance(order, range) else islice(order, first, None, step)
+        return self._values(cursor, [(mine, self.datapipe.__getitem__)])
+
+    def _values(
+        self, cursor: Cursor, groups: Iterable[tuple[Iterable[Any], Callable[[Any], T]]]
+    ) -> Iterator[T]:
+        given, index = cursor.saved_or(0), None
+        cursor.save = lambda: given
+        cursor.where = lambda: None if index is None else self.datapipe._place_of_index(index)
+        for group, read in groups:
             for index in group:
                 given += 1
                 try:
@@ -67,6 +93,8 @@ class ByIndex(IterDataPipe[T]):
         return [self.datapipe]
 
     def _settings(self) -> dict[str, Any]:
+        if self.indices is not None and not _has_length(self.indices):
+            return {}
         digest = None
         if self.indices is not None and reads_an_index(Graph(self.datapipe)):  # older checkpoints have none
             sample = islice(self.indices, 0, None, 1 + len(self) // _INDICES_COMPARED)
@@ -74,11 +102,13 @@ class ByIndex(IterDataPipe[T]):
         return {"length": len(self), "indices": digest}
 
     def __len__(self) -> int:
-        return source_length(self.datapipe) if self.indices is None else len(self.indices)
+        return len(self._indices())
 
 
-def _grouped(places: Iterator[int]) -> Iterator[list[int]]:
-    return iter(lambda: list(islice(places, GROUP)), [])
+def _has_length(indices: Any) -> bool:
+    with suppress(TypeError):
+        return len(indices) >= 0
+    return False
 
 
 def _one_ahead(items: Iterator[T]) -> Iterator[T]:
@@ -99,7 +129,7 @@ class MapToIterConverter(ByIndex[T]):
         super().__init__(datapipe, indices)
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
-        return self._values(cursor, self._share_of_positions(cursor))
+        return self._in_order(cursor)
 
 
 class Shuffler(ByIndex[T], RandomPipe[T]):
@@ -137,22 +167,20 @@ class Shuffler(ByIndex[T], RandomPipe[T]):
 
     @property
     def _by_position(self) -> bool:
-        return self._block_and_buffer is None and super()._by_position
+        return self._block_and_buffer is None and self._has_positions()
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         if not self._enabled:
-            return self._values(cursor, self._share_of_positions(cursor))
-        return self._values(cursor, self._shuffled_places(cursor, self._seed_for(cursor)))
-
-    def _shuffled_places(self, cursor: Cursor, seed: int) -> Iterator[list[int]]:
-        (first, step), given = cursor.stride, cursor.saved_or(0)
+            return self._in_order(cursor)
+        seed = self._seed_for(cursor)
         if self._block_and_buffer:
-            return BlockOrder(len(self), *self._block_and_buffer, seed).windows(first, step, given)
+            order = BlockOrder(len(self), *self._block_and_buffer, seed)
+            return self._in_groups(cursor, order.windows(*cursor.stride, cursor.saved_or(0)))
         if self._by_position:
-            return map(Permutation(len(self), seed).at, self._share_of_positions(cursor))
-        return _grouped(
-            islice(drain_randomly(list(range(len(self))), seed), first + given * step, None, step)
-        )
+            return self._in_groups(
+                cursor, map(Permutation(len(self), seed).at, self._share_of_positions(cursor))
+            )
+        return self._one_by_one(cursor, drain_randomly(list(self._indices()), seed))
 
     def _settings(self) -> dict[str, Any]:
         block, buffer = self._block_and_buffer or (None, None)
