@@ -1,6 +1,7 @@
 """Large downloads over several connections."""
 
 import hashlib
+import itertools
 import os
 import random
 import subprocess
@@ -16,8 +17,8 @@ import headrace as hr
 from headrace._io import connections
 
 DATA = random.Random(1).randbytes(24 << 20)
-# Every wait counts, however much it brings, and no speed is enough.
-AS_IF_SLOW = {"_JUDGED_AFTER_SECONDS": 0, "_FAST_BYTES_A_SECOND": 1e18, "_PILED_UP": 1e18}
+# Every wait counts, however much it brings, no speed is enough, and no server is too far.
+AS_IF_SLOW = {"_JUDGED_AFTER_SECONDS": 0, "_FAST_BYTES_A_SECOND": 1e18, "_PILED_UP": 1e18, "_LEAST_GAIN": 0}
 SCRIPT = f"""if True:
     import sys, headrace as hr, headrace._io.connections
     vars(hr._io.connections).update({AS_IF_SLOW})
@@ -43,6 +44,7 @@ def downloaded(url, content=None):
 
 def test_a_slow_connection_is_joined_by_others(server, monkeypatch):
     monkeypatch.setattr(connections, "_PILED_UP", len(DATA))  # this server is slow in one pause
+    monkeypatch.setattr(connections, "_LEAST_GAIN", 0)
     together, hold = threading.Barrier(3, timeout=30), Hold(1000)
     threading.Thread(target=lambda: (hold.reached.wait(30), time.sleep(0.6), hold.release())).start()
     faults = [hold, None, None, *[lambda request: (together.wait(), None)[1]] * 3]
@@ -54,6 +56,19 @@ def test_a_fast_connection_is_left_alone(server, monkeypatch):
     monkeypatch.setattr(connections, "_JUDGED_AFTER_SECONDS", 0)
     monkeypatch.setattr(connections, "_FAST_BYTES_A_SECOND", 1)
     assert downloaded(server.add("a", DATA).url) == DATA and len(server.requests) == 1
+
+
+@pytest.mark.parametrize(("round_trip", "splits"), [(0, True), (1e9, False)])
+def test_parts_are_asked_for_only_if_their_round_trips_leave_a_gain(server, monkeypatch, round_trip, splits):
+    def clock():
+        """Each look takes a second, and so does each block. Each request takes a round trip."""
+        return next(looks) + round_trip * len(server.requests)
+
+    looks = itertools.count()
+    monkeypatch.setattr(connections, "monotonic", clock)
+    monkeypatch.setattr(connections, "_PILED_UP", 1e18)
+    assert downloaded(server.add("a", DATA, etag='"1"').url) == DATA
+    assert len(server.requests) > 16 if splits else len(server.requests) == 3
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def tune(stage: Stage) -> None:
     os.environ.update(HEADRACE_TIMEOUT="1", HEADRACE_RETRIES="40")
     logging.getLogger("headrace").setLevel(logging.ERROR)  # skipped samples and replaced workers
     _set(http_requests, _FIRST_WAIT=0.004, _LONGEST_WAIT=0.05)
-    _set(connections, _LARGE=48 << 10, _JUDGED_AFTER_SECONDS=0.001, _PART=32 << 10)
+    _set(connections, _LARGE=48 << 10, _JUDGED_AFTER_SECONDS=0.001, _PART=32 << 10, _LEAST_GAIN=0)
     if stage.scenario.small_blocks:
         block = source.BLOCK
         for name, module in list(sys.modules.items()):

@@ -20,6 +20,7 @@ _PART = 1 << 20  # with larger ones, memory grows by over 32 MiB
 # Each part waits for a round trip, so more connections gain only where one is slower than this.
 _FAST_BYTES_A_SECOND = 50 << 20
 _JUDGED_AFTER_SECONDS = 0.25
+_LEAST_GAIN = 1.25
 _PILED_UP = 256 << 10  # so much at once was waiting for this process, which was not waiting for the network
 
 
@@ -34,8 +35,10 @@ def blocks_of(file: RemoteFile, offset: int) -> Generator[tuple[int, bytes], Non
                 return
             offset = start + len(block)
             is_slow = waited >= _JUDGED_AFTER_SECONDS and offset - first < waited * _FAST_BYTES_A_SECOND
-            if may_split and is_slow and size - offset >= _LARGE and (may_split := _has_ranges(file, offset)):
-                break
+            if may_split and is_slow and size - offset >= _LARGE:
+                if _parts_gain(file, offset, _PART * waited / (offset - first)):
+                    break
+                may_split = False
             began = monotonic()
             start, block = next(blocks)
             waited += monotonic() - began if len(block) < _PILED_UP else 0
@@ -56,12 +59,16 @@ def blocks_of(file: RemoteFile, offset: int) -> Generator[tuple[int, bytes], Non
     yield from file.blocks(offset)
 
 
-def _has_ranges(file: RemoteFile, offset: int) -> bool:
-    """Try a second connection while the first is still open."""
+def _parts_gain(file: RemoteFile, offset: int, seconds_a_part: float) -> bool:
+    """Time a second connection while the first is still open. With a far server, parts would be slower."""
     try:
-        return file.seeks and any(list(file.span(offset, offset + 1, retries=0)))
+        for _ in range(2 if file.seeks else 0):  # the first try includes the handshakes
+            began = monotonic()
+            list(file.span(offset, offset + 1, retries=0))
+            if DOWNLOAD_AHEAD * seconds_a_part >= _LEAST_GAIN * (monotonic() - began + seconds_a_part):
+                return True
     except ChangedError:
         raise
     except HeadraceError:
         file.release()
-        return False
+    return False
