@@ -22,6 +22,7 @@ Group: TypeAlias = tuple[int, list[Entry]]
 _Span: TypeAlias = Callable[[Entry, Entry], int]
 _LARGEST_HELD = 8 << 20
 _WIDEST_GAP = 16 << 10
+_MOST_OVERHEAD = 4 << 10  # of a member's header, name and codec; what is past it takes its own request
 _GROUPS_AT_ONCE = 256
 
 
@@ -72,8 +73,10 @@ def _runs(entries: list[Entry], selection: Selection, span: _Span, size: int) ->
     paths = selection.paths([entry.name for entry in entries])
     wanted = (entry for path, entry in zip(paths, entries, strict=True) if path and entry.offset < size)
     runs: list[tuple[int, int]] = []
+    # A stored size beyond reason is not believed, or each such entry would have megabytes fetched and kept.
     for at, length in sorted(
-        (entry.offset, min(span(entry, entry), size - entry.offset)) for entry in wanted
+        (entry.offset, min(span(entry, entry), size - entry.offset, 2 * entry.size + _MOST_OVERHEAD))
+        for entry in wanted
     ):
         if runs and at - sum(runs[-1]) <= _WIDEST_GAP and at + length - runs[-1][0] <= _LARGEST_HELD:
             first, before = runs.pop()
