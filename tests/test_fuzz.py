@@ -13,6 +13,7 @@ import pytest
 FAULTS = {
     "tar": ("_io.tar_headers._text", str.upper),
     "zip": ("_io.zip_directory._name", str.upper),
+    "remote_zip": ("_io.zip_ranges._Piece.read_at", bytes.upper),
     "gzip": ("_io.codecs._step", bytes.upper),
     "tfrecord": ("_io.tfrecord.payloads", lambda found: list(found)[1:]),
     "example": ("_io.tf_example._integers", abs),
@@ -22,6 +23,7 @@ FAULTS = {
     "record": ("_store.records.is_intact", lambda intact: True),
     "checkpoint": ("_loader.checkpoint.read", lambda found: found._replace(slots=None)),
     "index": ("_index.catalogue.Catalogue.item", repr),
+    "parquet_index": ("_index.tables._RowPart.locate", lambda place: (*place[:2], 0)),
 }
 PICKLE = pickle.dumps(Fraction(1, 3))
 

@@ -22,6 +22,7 @@ import headrace as hr
 from tools.fuzz.documents import changed
 from tools.fuzz.target import Target, expect, outcome, scratch
 
+Case = tuple[bytes, str]  # a file's content, and the name of its reader
 _FOOTER = struct.Struct("<QII8s")
 _READERS = {
     "members": lambda files: files.load_from_archive().read_from_stream(),
@@ -30,6 +31,7 @@ _READERS = {
     "plain lines": lambda files: files.readlines(),
     "csv": lambda files: files.parse_csv_as_dict(),
     "jsonl": lambda files: files.parse_jsonl(),
+    "parquet": lambda files: files.parse_parquet(),
 }
 _MEMBERS = {"1.a": b"one", "1.b": b"two" * 9, "2.a": b"three"}
 _CASES = [
@@ -59,21 +61,21 @@ def indexed(content: bytes, reader: str):
 
 
 @cache
-def _sound(content: bytes, reader: str) -> tuple[Path, bytes, list]:
+def built(content: bytes, reader: str) -> tuple[Path, bytes, list]:
     """Return the index's path and bytes, and the items."""
     len(indexed(content, reader))
     [path] = _folder(content, reader).glob("home/**/index-*")
     return path, path.read_bytes(), list(_pipe(content, reader))
 
 
-def _parts(file: bytes) -> tuple[bytes, bytes]:
+def parts(file: bytes) -> tuple[bytes, bytes]:
     """Return the body and the facts."""
     content, footer = file[: -_FOOTER.size], file[-_FOOTER.size :]
     length = min(int.from_bytes(footer[:8], "little"), len(content))
     return content[: len(content) - length], content[len(content) - length :]
 
 
-def _sealed(body: bytes, text: bytes) -> bytes:
+def sealed(body: bytes, text: bytes) -> bytes:
     return body + text + _FOOTER.pack(len(text), zlib.crc32(text), 1, b"headrace")
 
 
@@ -83,49 +85,64 @@ def _items(content: bytes, reader: str) -> Iterator[object]:
         yield item, pipe[index]
 
 
-@no_unpickling()
-def check(data: bytes) -> bool:
-    if not data:
-        return False
-    path, sound, items = _sound(*(case := _CASES[data[0] % len(_CASES)]))
-    file = _localised(data[1:], sound)
-    path.unlink(missing_ok=True)
+def replace(path: Path, file: bytes) -> None:
+    path.unlink(missing_ok=True)  # the old one may still be mapped
     path.write_bytes(file)
-    body, text = _parts(file)
-    is_forged = file == _sealed(body, text) and text != _parts(sound)[1]
+
+
+@no_unpickling()
+def judge(case: Case, is_forged: bool) -> bool:
+    """Read by whatever the cache now holds."""
     found = outcome(_items(*case), Exception if is_forged else ())
     if not is_forged:
-        expect(found.items, [(item, item) for item in items])
+        expect(found.items, [(item, item) for item in built(*case)[2]])
     return found.whole
+
+
+def check_index(case: Case, file: bytes) -> bool:
+    path, sound, _ = built(*case)
+    replace(path, file := _localised(file, sound))
+    body, text = parts(file)
+    return judge(case, file == sealed(body, text) and text != parts(sound)[1])
+
+
+def check(data: bytes) -> bool:
+    return bool(data) and check_index(_CASES[data[0] % len(_CASES)], data[1:])
 
 
 def _localised(file: bytes, sound: bytes) -> bytes:
     """The facts hold the indexed file's path and mtime, which differ in each run. Inputs have stand-ins."""
-    body, text = _parts(file)
-    if file != _sealed(body, text):
+    body, text = parts(file)
+    if file != sealed(body, text):
         return file
-    facts = json.loads(_parts(sound)[1])
+    facts = json.loads(parts(sound)[1])
     for key in "source", "version":
         text = text.replace(f'"@{key}"'.encode(), json.dumps(facts[key]).encode())
-    return _sealed(body, text)
+    return sealed(body, text)
 
 
 def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
     """Change the body or the facts, and mostly put the checksums right."""
-    body, text = _parts(original[1:])
+    body, text = parts(original[1:])
     if random.random() < 0.4:
-        return original[:1] + _sealed(body, changed(text, text, random))
+        return original[:1] + sealed(body, changed(text, text, random))
     new = mutated[1 : 1 + len(body)]
     if random.random() < 0.8:
         text = text.replace(b"%d" % zlib.crc32(body), b"%d" % zlib.crc32(new))
-    return original[:1] + _sealed(new, text)
+    return original[:1] + sealed(new, text)
+
+
+def amended(file: bytes, **facts: object) -> bytes:
+    body, text = parts(file)
+    return sealed(body, json.dumps(json.loads(text) | facts, separators=(",", ":")).encode())
+
+
+def seed_of(case: Case) -> bytes:
+    return amended(built(*case)[1], source="@source", version="@version")
 
 
 def seeds() -> Iterator[bytes]:
-    for number, case in enumerate(_CASES):
-        body, text = _parts(_sound(*case)[1])
-        facts = json.loads(text) | {"source": "@source", "version": "@version"}
-        yield bytes([number]) + _sealed(body, json.dumps(facts, separators=(",", ":")).encode())
+    return (bytes([number]) + seed_of(case) for number, case in enumerate(_CASES))
 
 
 INDEX = Target(seeds, check, reshape)

@@ -15,6 +15,7 @@ from headrace import HeadraceError
 MODULES = {
     "tar": "tars",
     "zip": "zips",
+    "remote_zip": "remote_zips",
     "gzip": "gzips",
     "tfrecord": "tfrecords",
     "example": "tfrecords",
@@ -24,6 +25,7 @@ MODULES = {
     "record": "cache",
     "checkpoint": "checkpoints",
     "index": "indexes",
+    "parquet_index": "tables",
 }
 
 

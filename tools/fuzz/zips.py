@@ -17,7 +17,7 @@ from tools.fuzz.target import Target, outcome
 _EDGES = (0, 1, 0xFF, 0xFFFF, 0xFFFFFFFF, 2**63 - 1, 2**64 - 1)
 
 
-def _reference(data: bytes) -> Iterator[tuple]:
+def reference(data: bytes) -> Iterator[tuple]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for info in archive.infolist():
             is_guessed = not (info.filename.isascii() or info.flag_bits & 0x800)
@@ -30,7 +30,7 @@ def _reference(data: bytes) -> Iterator[tuple]:
 
 
 def check(data: bytes) -> bool:
-    return compare(members("zip", data), outcome(_reference(data), Exception))
+    return compare(members("zip", data), outcome(reference(data), Exception))
 
 
 def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
