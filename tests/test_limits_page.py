@@ -69,6 +69,7 @@ VERSIONS = {
     "Index,": "_index.sealed:_VERSION",
 }
 READERS_OF_SAMPLES = [
+    "external/test_golden_sources.py::test_a_stored_checkpoint_resumes[mnist]",
     "external/test_parquet_rows.py::test_a_stored_checkpoint_resumes",
     "external/test_store_urls.py::test_stored_checkpoints_resume",
     "test_copies.py::test_a_stored_copy_listing_and_ledger_are_read",
