@@ -163,9 +163,3 @@ def test_forked_workers_read_all_of_a_file_that_the_user_has_opened(tmp_path, wr
         with hr.Loader(pipe.sharding_filter().batch(500), workers=2, seed=0) as loader:
             assert sorted(line for batch in loader for line in batch) == lines
         assert file.tell() == 0
-
-
-def test_a_loader_warns_that_its_lanes_share_an_open_text_file(tmp_path):
-    (tmp_path / "a").write_text("1\n2\n")
-    with open(tmp_path / "a") as file, pytest.warns(UserWarning, match="position all lanes share"):
-        iter(hr.Loader(IterableWrapper([("a", file)], deepcopy=False).readlines(), lanes=2))

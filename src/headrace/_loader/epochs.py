@@ -34,9 +34,12 @@ class Epoch(Iterator[Any]):
 
 def order_of(start: Checkpoint, workers: int = 0) -> Order:
     if start.position is None:
-        return Order(start.seed, start.epoch, start.lanes, start.sharding or [], start.rank)
+        is_only_lane = max(len(start.remaining()), len(start.afresh().remaining())) == 1
+        return Order(
+            start.seed, start.epoch, start.lanes, start.sharding or [], start.rank, None, is_only_lane
+        )
     dealt = start.position + start.rank, start.world_size
-    return Order(start.seed, start.epoch, max(1, workers), [], start.rank, dealt)
+    return Order(start.seed, start.epoch, max(1, workers), [], start.rank, dealt, workers <= 1)
 
 
 def feed_at(hosts: InThisThread | Pool, gpu: int | None, workers: int, start: Checkpoint) -> Feed:

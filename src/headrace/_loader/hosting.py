@@ -54,6 +54,7 @@ class InThisThread:
         if order.lanes == len(slots) == 1:  # the user's own pipes run, and no copy
             cursors = [cursor_at(self._graph, order, slots[0])]
         else:
+            self._recipe.prepare(order, self._recipe.forget_lanes)
             cursors = self._recipe.cursors(order, slots, None)
         return merged(list(map(Lane, cursors, slots)))
 

@@ -47,6 +47,7 @@ class Pool:
 
     def feed(self, order: Any, slots: list[Slot]) -> Feed:
         """Begin a pass, in place of any other."""
+        self._recipe.prepare(order, self.close)
         self._token += 1
         hosts = self._hosts(slots)
         exchange = Exchange(self, self._token, order, slots, hosts)

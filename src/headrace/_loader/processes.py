@@ -19,6 +19,7 @@ from typing import Any
 from weakref import WeakSet
 
 from headrace._core.errors import ArgumentTypeError
+from headrace._loader.descriptors import own_read_positions
 from headrace._loader.host import Call, Chunk, Host, More, Start, stack_of
 from headrace._loader.packing import Packed, unpack
 from headrace._loader.recipes import Recipe
@@ -136,6 +137,8 @@ def _main(connection: Connection, recipe: Recipe | None, number: int) -> None:
     with suppress(EOFError, ConnectionError):
         if recipe is None:
             recipe = load_recipe(connection.recv_bytes())
+        else:
+            own_read_positions()
         if (torch := sys.modules.get("torch")) is not None:
             torch.set_num_threads(1)
         Context().run(_Server(connection, recipe, number).run)

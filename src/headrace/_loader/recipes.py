@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any, NamedTuple
 
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import UsageError, warn
+from headrace._core.errors import UsageError
 from headrace._core.graph import Graph, Node
 from headrace._core.lengths import length_of
 from headrace._core.rewiring import clone, rewire
 from headrace._core.seeds import derive
-from headrace._io.stream import Stream
-from headrace._io.wrapper import StreamWrapper
+from headrace._loader.held_files import can_be_read_again
+from headrace._loader.open_files import OpenFiles
 from headrace._loader.points import OUTPUT, Plan, is_users, sharding_points
 from headrace._loader.slots import Slot
 from headrace._pipes.limiting import LengthSetter
 from headrace._pipes.sharding import ShardingFilter
 from headrace._pipes.wrapping import IterableWrapper
 
-_ITEMS_LOOKED_AT = 100
-
 
 class Recipe:
     """What a worker is given once. For each epoch it then gets an *order* and its slots."""
+
+    def prepare(self, order: Any, end_workers: Callable[[], None]) -> None:
+        """Called in the trainer before each pass."""
 
     def cursors(self, order: Any, slots: list[Slot], process: int | None) -> list[Cursor]:
         """Return a cursor for each slot. ``process`` is the worker's number, if it has one to itself."""
@@ -37,6 +37,7 @@ class Order(NamedTuple):
     """Attributes:
     dealt: This rank's first position and the world size, if items are dealt by position. The lanes are
         then this rank's alone. See ``positions``.
+        is_only_lane: This rank has no other.
     """
 
     seed: int
@@ -45,28 +46,55 @@ class Order(NamedTuple):
     plan: Plan
     rank: int
     dealt: tuple[int, int] | None = None
+    is_only_lane: bool = False
 
 
 class LaneRecipe(Recipe):
-    def __init__(self, pipe: Node) -> None:
-        self._pipe = pipe
+    def __init__(self, pipe: Node, files: OpenFiles | None = None) -> None:
+        self._pipe, self._files = pipe, files
         self._graphs: dict[object, Graph] = {}  # kept between epochs, for what pipes remember
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LaneRecipe, (self._pipe,)
 
+    def __copy__(self) -> LaneRecipe:
+        return LaneRecipe(self._pipe, self._files)
+
+    def _open_files(self) -> OpenFiles:
+        self._files = self._files or OpenFiles(self._pipe)
+        return self._files
+
+    def prepare(self, order: Order, end_workers: Callable[[], None]) -> None:
+        files = self._open_files()
+        if not order.is_only_lane:
+            files.check_can_be_shared(order.plan)
+        if files.are_used_up:
+            end_workers()
+            files.rewind()
+
+    def forget_lanes(self) -> None:
+        self._graphs = {}
+
     def cursors(self, order: Order, slots: list[Slot], process: int | None) -> list[Cursor]:
-        if process is not None:
+        if process is None:
+            self._open_files().are_read_here = True
+        else:
             seed_global_generators(derive(order.seed, order.epoch, "worker", order.rank, process))
+            if not self._graphs:
+                self._open_files().own_positions(None if order.is_only_lane else order.plan)
+        alone = process is not None and len(slots) == 1
         kept, self._graphs, cursors = self._graphs, {}, []
         for slot in slots:
             key: object = slot.lane, order.lanes, tuple(order.plan), order.dealt is None
             while key in self._graphs:  # another part of the same lane
                 key = (key,)
-            alone = process is not None and len(slots) == 1
-            graph = self._graphs[key] = kept.get(key) or lane_graph(self._pipe, order, slot.lane, not alone)
+            graph = self._graphs[key] = kept.get(key) or self._new_graph(order, slot.lane, alone)
             cursors.append(cursor_at(graph, order, slot))
         return cursors
+
+    def _new_graph(self, order: Order, lane: int, alone: bool) -> Graph:
+        pipe = self._pipe if alone or order.is_only_lane else self._open_files().with_own_handles(order.plan)
+        return lane_graph(pipe, order, lane, not alone)
 
 
 def cursor_at(graph: Graph, order: Order, slot: Slot) -> Cursor:
@@ -133,24 +161,8 @@ def check_can_be_lanes(graph: Graph, world_size: int) -> None:
             "losing items. Leave apply_sharding out, or pass world_size=1."
         )
     for items in (node.iterable for node, _, _ in graph.scan().values() if isinstance(node, IterableWrapper)):
-        if isinstance(items, Iterator):
+        if isinstance(items, Iterator) and not can_be_read_again(items):
             raise _read_once("The source of IterableWrapper", items)
-        if isinstance(items, (list, tuple)) and any(map(_holds_open_file, items[:_ITEMS_LOOKED_AT])):
-            warn(
-                "IterableWrapper holds an open file, whose position all lanes share. If two of them read it, "
-                "each takes bytes from the other, and items are lost. Pass paths, as in hr.files(path)."
-            )
-
-
-def _holds_open_file(item: object) -> bool:
-    """Readers go by offset in a plain binary file, and each lane may have its own copy of one in memory."""
-    parts = item if isinstance(item, tuple) else (item,)
-    files = (part.file_obj if type(part) is StreamWrapper else part for part in parts)
-    return any(
-        isinstance(file, io.IOBase)
-        and not isinstance(file, (io.BytesIO, io.StringIO, io.BufferedReader, Stream))
-        for file in files
-    )
 
 
 def _read_once(what: str, value: object) -> UsageError:

@@ -8,8 +8,9 @@ from headrace._pipes.batching import Batcher
 from headrace._pipes.buckets import AISFileLister, AISFileLoader, S3FileLister, S3FileLoader
 from headrace._pipes.cached_step import CachedStep
 from headrace._pipes.chunks import ChunkReader, StreamReader
-from headrace._pipes.combining import Concater
+from headrace._pipes.combining import Concater, Multiplexer, Zipper
 from headrace._pipes.concurrency import BatchAsyncMapper, BatchMapper, ThreadPoolMapper
+from headrace._pipes.converting import MapToIterConverter
 from headrace._pipes.disk_cache import EndOnDiskCacheHolder
 from headrace._pipes.files import Files
 from headrace._pipes.fsspec_files import FSSpecFileLister, FSSpecFileOpener
@@ -17,9 +18,11 @@ from headrace._pipes.grouping import ParagraphAggregator
 from headrace._pipes.hashing import HashChecker
 from headrace._pipes.interleaving import Interleaver
 from headrace._pipes.iopath_files import IoPathFileLister, IoPathFileOpener
+from headrace._pipes.limiting import Header, LengthSetter
 from headrace._pipes.lines import LineReader
 from headrace._pipes.listing import FileLister
 from headrace._pipes.mixing import Mixer
+from headrace._pipes.numbering import Enumerator
 from headrace._pipes.opening import FileOpener
 from headrace._pipes.prefetching import Prefetcher
 from headrace._pipes.random_order import InBatchShuffler, ShuffledFlatMapper
@@ -39,6 +42,8 @@ REGROUPING = (
 )  # fmt: skip
 # These give the items of all their inputs, each of which lanes may divide.
 UNIONS = (Concater, Mixer, MultiplexerLongest, SampleMultiplexer)
+# These hand an open file on unread.
+HANDING_ON = (*UNIONS, Enumerator, Header, LengthSetter, MapToIterConverter, Multiplexer, Shuffler, Zipper)
 # The files that these find are what lanes divide.
 FILE_FINDERS = (
     AISFileLister, CachedStep, EndOnDiskCacheHolder, FileLister, FSSpecFileLister, IoPathFileLister, S3FileLister,

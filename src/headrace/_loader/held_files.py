@@ -1,0 +1,96 @@
+"""Finding the open files that a wrapper or a user's pipe holds."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from headrace._core.graph import Node
+from headrace._io.wrapper import StreamWrapper
+from headrace._loader.file_handles import COPYABLE, is_one_way, position_of
+from headrace._loader.points import is_users
+from headrace._pipes.wrapping import IterableWrapper
+
+_CONTAINERS = (list, tuple, dict)
+_LOOKED_AT = (10_000, 100, 10)  # at each depth: a container with no file among so many first items has none
+_ALSO_FILES = (("tempfile", "_TemporaryFileWrapper"), ("codecs", "StreamReaderWriter"))
+
+
+class Held(NamedTuple):
+    """A file in an attribute of a pipe.
+
+    Attributes:
+        value: The file, or a ``StreamWrapper`` of it.
+        obstacle: Why a lane cannot have a position of its own in it, if so.
+    """
+
+    pipe: Node
+    attribute: str
+    value: Any
+    file: Any
+    position: int | None
+    obstacle: str | None
+
+    def __str__(self) -> str:
+        return f"{type(self.pipe).__name__}.{self.attribute} holds an open {type(self.file).__name__}"
+
+
+def held_by(pipe: Node) -> Iterator[Held]:
+    """Leave out files in memory of which each lane or pass gets a deep copy anyway."""
+    own = is_users(pipe)
+    sequences = getattr(sys.modules.get("headrace._pipes.map_style"), "SequenceWrapper", ())
+    for attribute, items in (
+        vars(pipe).items() if own or isinstance(pipe, (IterableWrapper, sequences)) else ()
+    ):
+        found = [(leaf, file) for leaf in leaves(items) if (file := _file_in(leaf)) is not None]
+        if (own or vars(pipe).get("deepcopy")) and all(isinstance(leaf, COPYABLE) for leaf, _ in found):
+            continue
+        for value, file in found:
+            obstacle = "can be read only once, like a pipe or a socket" if is_one_way(file) else None
+            if own and file.writable() and not isinstance(file, COPYABLE):  # it may be a log
+                obstacle = "is open for writing too, so that all lanes share its position"
+            yield Held(pipe, attribute, value, file, position_of(file), obstacle)
+
+
+def can_be_read_again(value: object) -> bool:
+    return (file := _file_in(value)) is not None and not is_one_way(file)
+
+
+def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+    """Yield what ``value`` holds. A container with no file in it counts as one thing."""
+    if isinstance(value, _CONTAINERS) and _has_file(value, depth, _file_types()):
+        for part in _parts(value):
+            yield from leaves(part, depth + 1)
+    else:
+        yield value
+
+
+def _has_file(container: Any, depth: int, file_types: tuple[Any, ...]) -> bool:
+    parts = list(islice(_parts(container), _LOOKED_AT[depth])) if depth < len(_LOOKED_AT) else []
+    kinds = set(map(type, parts))
+    return any(issubclass(kind, file_types) for kind in kinds) or (
+        any(issubclass(kind, _CONTAINERS) for kind in kinds)
+        and any(_has_file(part, depth + 1, file_types) for part in parts if isinstance(part, _CONTAINERS))
+    )
+
+
+def _parts(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else container
+
+
+def _file_types() -> tuple[Any, ...]:
+    return io.IOBase, StreamWrapper, *(getattr(sys.modules.get(at), name, ()) for at, name in _ALSO_FILES)
+
+
+def _file_in(value: Any) -> Any:
+    """Return the file that ``value`` is or wraps, if it is open for reading."""
+    file = value.file_obj if type(value) is StreamWrapper else value
+    is_file = issubclass(type(file), _file_types()) and StreamWrapper not in type(file).__mro__
+    with suppress(ValueError):  # it has been detached
+        if is_file and not file.closed and file.readable():
+            return file
+    return None
