@@ -3,14 +3,16 @@ import json
 import logging
 import random
 from itertools import islice
+from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.archives import CODECS, tar_of, zip_of
 from support.pipes import resumed
 
 import headrace as hr
+from headrace.dataloader2 import DataLoader2
 from headrace.datapipes.iter import FileLister, IterableWrapper
 
 
@@ -280,3 +282,90 @@ def test_failures_of_a_key_function_count_once_across_a_resume(step):
     assert head + list(enough) == list(loader(20))
     with pytest.raises(RuntimeError, match="its limit of 19"):
         list(too_few)
+
+
+SPLITS = {
+    "fork": lambda pipe: pipe.fork(2),
+    "demux": lambda pipe: pipe.demux(2, lambda number: number // 2 % 2),
+    "unzip": lambda pipe: pipe.map(lambda number: (number, -number)).unzip(2),
+}
+JOINS = {
+    "concat": lambda a, b: a.concat(b),
+    "a part, another pipe, and the rest": lambda a, b: a.header(2).concat(IterableWrapper("xy"), b),
+    "mux": lambda a, b: a.map(str).mux_longest(b.map(str)),
+    "mux of batches": lambda a, b: a.batch(9).unbatch().mux_longest(b.shuffle(buffer_size=2)),
+    "zip": lambda a, b: a.zip(b),
+    "mix": lambda a, b: hr.mix({a: 1, b: 3}),
+}
+
+
+def outcome(items, most=None):
+    """Return the items, and after them the type of the error that ended them, if one did."""
+    seen = []
+    try:
+        seen.extend(islice(items, most))
+    except (ValueError, RuntimeError) as error:
+        seen.append(type(error))
+    return seen
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(list(SPLITS)),
+    st.sampled_from(list(JOINS)),
+    st.sampled_from([(40, None), (None, 40), (40, 0), (0, 40), (40, 40), (39, None), (39, 40)]),
+    st.sampled_from(["nothing", "shuffle"]),
+    st.lists(st.integers(0, 30), max_size=4),
+)
+def test_skipping_on_some_outputs_of_a_split_is_the_same_after_resumes(split, join, limits, below, stops):
+    def loader():
+        outputs = SPLITS[split](IterableWrapper(range(80)).map(even))
+        pairs = zip(outputs, limits, strict=True)
+        joined = JOINS[join](*(each if limit is None else each.skip_errors(limit) for each, limit in pairs))
+        return hr.Loader(BETWEEN[below](joined), seed=1)
+
+    expected, seen, state = outcome(loader()), [], None
+    for stop in [*stops, None]:
+        part = loader()
+        if state:
+            part.load_state_dict(json.loads(state))
+        seen += (given := outcome(part, stop))
+        if len(given) != stop or (given and isinstance(given[-1], type)):
+            break
+        state = json.dumps(part.state_dict())
+    assert seen == expected
+
+
+def one_output_skipping(limit=4):
+    first, second = IterableWrapper(range(8)).map(even).fork(2)
+    return first.skip_errors(limit).header(2).concat(IterableWrapper("xy"), second)
+
+
+def test_the_output_that_began_a_split_skips_for_the_others_even_once_it_has_ended():
+    assert resumed(one_output_skipping()) == [0, 2, "x", "y", 0, 2, 4, 6]
+    loader = hr.Loader(one_output_skipping(2))
+    seen = outcome(loader)
+    patient = hr.Loader(one_output_skipping(4))
+    patient.load_state_dict(loader.state_dict())
+    assert seen[:-1] + outcome(patient) == [0, 2, "x", "y", 0, 2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: hr.Loader(one_output_skipping(), workers=1, start_method="thread"),
+        lambda: DataLoader2(one_output_skipping()),
+    ],
+    ids=["workers", "DataLoader2"],
+)
+def test_other_loaders_remember_which_output_skips(make):
+    with make() as loader, make() as later:
+        head = list(islice(loader, 5))
+        later.load_state_dict(loader.state_dict())
+        assert head + outcome(later) == [0, 2, "x", "y", 0, 2, 4, 6]
+
+
+def test_a_stored_checkpoint_says_which_output_skips():
+    loader = hr.Loader(one_output_skipping())
+    loader.load_state_dict(json.loads((Path(__file__).parent / "golden" / "split-skips-v1.json").read_text()))
+    assert outcome(loader) == ["y", 0, 2, 4, 6]

@@ -10,6 +10,7 @@ from headrace._core.failures import Failure, add_note, note_for
 from headrace._core.graph import Graph, Node
 from headrace._core.marks import Mark, counted, progress, replay
 from headrace._core.seeds import derive, draw_seed
+from headrace._core.split_skips import SplitSkips
 
 if TYPE_CHECKING:
     from headrace._core.orders import Share
@@ -43,6 +44,7 @@ class Run:
         self.graph = graph
         self.shared: dict[Node, Any] = {}  # what a pipe keeps for all of its cursors in this run
         self.histories: dict[Node, Any] = {}  # the weights that each mix has had, if a lane keeps them
+        self.split_skips = SplitSkips(graph)
         self.lane = 0
         self.sharded: Container[int] = ()  # the ids of the pipes below a sharding point
         self.shares: dict[int, Share] = {}  # by id: the positions that a pipe gets, if they are dealt
@@ -67,6 +69,7 @@ class Cursor:
             next. It outlives the operator's generator, and must not refer to it.
         where: Set by readers. Returns the file and member or line being read, for error notes.
         on_error: Inherited from below. Takes the errors that are to be skipped rather than raised.
+        budget: Inherited from below: that of the nearest ``skip_errors``, to which ``on_error`` leads.
         occasion: Set by a step whose mark, when it fails, depends on whether it was resumed. Returns plain
             data that tells an error from the step's others, and is the same when a resume replays it.
         passes: Which pass this is, for each repeating step below.
@@ -82,6 +85,7 @@ class Cursor:
         self.save: Callable[[], Mark] = lambda: saved
         self.where: Callable[[], str | None] = lambda: None
         self.on_error: Callable[[Exception], None] | None = None
+        self.budget: Any = None
         self.occasion: Callable[[Exception], Mark] | None = None
         self.epoch = run.epoch
         self.passes: tuple[int, ...] = ()
@@ -98,13 +102,15 @@ class Cursor:
         """Return a cursor for an input. A step that reads it many times numbers them by ``repeat``."""
         child = Cursor(pipe, self.run, saved)
         child.on_error, child.graph, child.scope = self.on_error, self.graph, self.scope
-        child.epoch = self.epoch
+        child.epoch, child.budget = self.epoch, self.budget
         child.passes = self.passes if repeat is None else (*self.passes, repeat)
         if self.scope is not None:
             self.scope.track(child)
         return child
 
     def start(self) -> Iterator[Any]:
+        if self.pipe is self.run.graph.root:
+            self.saved = self.run.split_skips.taken_from(self.saved)
         if isinstance(self.pipe, Node):
             return self.pipe._start(self)
         return self.replaying(self.pipe)
@@ -155,6 +161,10 @@ class Cursor:
     def current_mark(self) -> Mark:
         """Call ``save``, which the operator may not have set yet when this method is handed on."""
         return self.save()
+
+    def whole_mark(self) -> Mark:
+        """Return the mark of a run, whose last step this is."""
+        return self.run.split_skips.added_to(self.save())
 
     def replaying(self, items: Iterable[T]) -> Iterator[T]:
         """Pass on any iterable. The mark is the number of items given, and a resume replays them."""

@@ -98,7 +98,7 @@ class Scope:
         child.epoch = self.cursor.epoch
         # Skipping on one of several inputs could put them out of step.
         if len({id(pipe) for pipe in self._held}) <= 1:
-            child.on_error = self.cursor.on_error
+            child.on_error, child.budget = self.cursor.on_error, self.cursor.budget
         if id(pipe) not in self.inputs:
             self._made += 1
             if pipe is self.pipe:  # super().__iter__() has reached a built-in pipe

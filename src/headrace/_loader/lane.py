@@ -105,7 +105,7 @@ class Lane(Feed):
         return 1 if self._mixes and not self._given() else most
 
     def _mark(self) -> Mark:
-        return self._mixes.beside(self._cursor.save())
+        return self._mixes.beside(self._cursor.whole_mark())
 
     def _here(self) -> Slot:
         slot = self._anchor[0]

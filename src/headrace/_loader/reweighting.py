@@ -57,7 +57,7 @@ class Mixes:
         try:
             items = trial.start()
             replay(items, count, "the pipeline")
-            return trial.save()
+            return trial.whole_mark()
         finally:
             items = iter(())  # ends its threads
             self._run.shared.clear()

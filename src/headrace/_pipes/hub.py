@@ -17,11 +17,12 @@ from headrace._core.errors import HeadraceError, invalidated, warn
 from headrace._core.failures import up_to
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
+from headrace._core.split_skips import PASSES_KEPT, Opener
 from headrace._io.wrapper import janitor
+from headrace._pipes.skipping import ErrorSkipper
 
 T = TypeVar("T")
 _ANCHOR_EVERY = 32
-_PASSES_KEPT = 4
 _joining = RLock()
 _START = {"index": 0, "mark": None}
 
@@ -66,12 +67,15 @@ class Hub(IterDataPipe[Any]):
         if run.managed and run.graph.find(self):
             passes: dict[tuple[int, ...], SharedPass] = run.shared.setdefault(self, {})
             if cursor.pass_key not in passes:
-                if len(passes) >= _PASSES_KEPT:
+                if len(passes) >= PASSES_KEPT:
                     del passes[next(iter(passes))]
                 # Children that this loader does not read need no buffer.
-                nodes = (entry.node for entry in run.graph.scan().values())
+                nodes = [entry.node for entry in run.graph.scan().values()]
                 readers = {n.instance_id for n in nodes if isinstance(n, Child) and n.main_datapipe is self}
                 passes[cursor.pass_key] = SharedPass(cursor.child(self), readers)
+                if len(readers) > 1 and any(isinstance(node, ErrorSkipper) for node in nodes):
+                    passes[cursor.pass_key].keep_to_opener(number)
+            passes[cursor.pass_key].greet(number, cursor)
             return passes[cursor.pass_key]
         shared = self._plain_pass
         if shared is None or shared.seats[number].holder is not None:
@@ -145,6 +149,29 @@ class SharedPass:
         self._head = 0  # the index of the source's next item
         self._ended = False
         self._error: BaseException | None = None
+        self._awaited: int | None = None  # the output whose budget it spends, until that has been resumed
+        self._skip: list[Callable[[Exception], None]] = []  # a list, so that the cursor need not hold self
+
+    def keep_to_opener(self, number: int) -> None:
+        """Have errors go where they went before the checkpoint, whichever output is resumed first."""
+        cursor, splits = self._cursor, self._cursor.run.split_skips
+        mine = Opener(number, cursor.on_error and cursor.budget)
+        key = splits.key(self._hub, cursor.pass_key)
+        if key is None or (mine.budget and mine.budget.key is None):  # it was made during the run
+            return
+        if (opener := splits.opener(key, mine)) != mine:
+            cursor.on_error, cursor.budget = None, opener.budget
+            if opener.budget is not None:
+                opener.budget.is_in_use = True
+                self._awaited, skip = opener.number, self._skip
+                skip.append(opener.budget.spend)
+                cursor.on_error = lambda error: skip[-1](error)
+
+    def greet(self, number: int, cursor: Cursor) -> None:
+        """A step between the opener and its ``skip_errors``, such as ``webdataset``, must hear of errors."""
+        if number == self._awaited and cursor.on_error is not None:
+            self._awaited = None
+            self._skip.append(cursor.on_error)
 
     def where(self, position: int) -> str | None:
         where = self._cursor.where
@@ -170,6 +197,8 @@ class SharedPass:
             seat = self.seats[number] = Seat()
             seat.since = seat.until = position
             if position < self._head:
+                if self._cursor.budget is not None:
+                    self._cursor.budget.expect_replay()
                 self._go_to(anchor)
         seat.holder = holder
         return seat

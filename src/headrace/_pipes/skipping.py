@@ -13,6 +13,7 @@ from headrace._core.errors import ArgumentError, HeadraceError, MissingExtraErro
 from headrace._core.failures import Failure, failure_of
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
+from headrace._core.split_skips import Key
 
 T = TypeVar("T")
 _REMEMBERED = 1000
@@ -43,21 +44,40 @@ class ErrorSkipper(IterDataPipe[T]):
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         mark, route = cursor.saved_or((None, {"skipped": 0, "recent": ""}))
-        budget, upstream = _Budget(self.limit, route), cursor.child(self.source_datapipe, mark)
-        upstream.on_error = budget.spend
+        splits, upstream = cursor.run.split_skips, cursor.child(self.source_datapipe, mark)
+        key = splits.key(self, cursor.pass_key) if cursor.run.managed else None
+        budget = splits.unclaimed.pop(key or (), None) or self._budget(key, route)
+        if not budget.is_in_use:  # its own mark may be the older, and is the one that fits what is replayed
+            budget.go_on_from(route)
+        upstream.on_error, upstream.budget = budget.spend, budget
         cursor.save = lambda: (upstream.save(), budget.route)
         cursor.follow(upstream)
         return upstream.start()
 
+    def _budget(self, key: Key | None, route: Mark) -> _Budget:
+        return _Budget(self.limit, key, route)
+
 
 class _Budget:
-    """A resume replays what buffers held, errors included. It knows those by digests of the latest ones."""
+    """A resume replays what buffers held, errors included. It knows those by digests of the latest ones.
 
-    def __init__(self, limit: int, route: Mark) -> None:
-        self.route, self._limit = route, limit
-        recent = route["recent"]
-        self._counted = {recent[at : at + _DIGITS] for at in range(0, len(recent), _DIGITS)}
+    Attributes:
+        is_in_use: A split has been resumed with it, perhaps before its own step.
+    """
+
+    def __init__(self, limit: int, key: Key | None, route: Mark) -> None:
+        self.key, self._limit, self.is_in_use = key, limit, False
         self._lock = RLock()  # steps above a prefetch fail on its thread
+        self.go_on_from(route)
+
+    def go_on_from(self, route: Mark) -> None:
+        self.route = route
+        self._counted: set[str] = set()
+        self.expect_replay()
+
+    def expect_replay(self) -> None:
+        recent = self.route["recent"]
+        self._counted |= {recent[at : at + _DIGITS] for at in range(0, len(recent), _DIGITS)}
 
     def spend(self, error: Exception) -> None:
         if _may_pass(error):

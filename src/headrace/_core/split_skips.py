@@ -1,0 +1,68 @@
+"""Which ``skip_errors`` takes the errors from above a fork, demux or unzip.
+
+It is the one below the output that began the shared pass. At a checkpoint that output may have ended, and
+have no mark any more. So the record is a last route in the mark of the whole pipeline.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias, cast
+
+from headrace._core.graph import Graph, Node
+from headrace._core.marks import Mark
+
+_ROUTE = "splits"
+PASSES_KEPT = 4
+Key: TypeAlias = tuple[int, ...]  # a pipe's place in the graph, and its pass
+
+
+class Opener(NamedTuple):
+    """The number of the output that began a pass, and the budget of its ``skip_errors``, if it has one."""
+
+    number: int
+    budget: Any
+
+
+class SplitSkips:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._openers: dict[Key, Opener] = {}
+        self.unclaimed: dict[Key, Any] = {}  # restored budgets whose own step has not started
+
+    def key(self, pipe: Node, pass_key: tuple[int, ...]) -> Key | None:
+        entry = self._graph.scan().get(id(pipe))
+        return entry and (cast(int, entry.name[-1]), *pass_key)
+
+    def opener(self, key: Key, candidate: Opener) -> Opener:
+        """Return the opener of a split's pass. It is ``candidate``, unless the pass had begun earlier."""
+        if key not in self._openers:
+            for old in [other for other in self._openers if other[0] == key[0]][: 1 - PASSES_KEPT]:
+                del self._openers[old]
+            self._openers[key] = candidate
+        return self._openers[key]
+
+    def added_to(self, mark: Mark) -> Mark:
+        if not self._openers or not isinstance(mark, (tuple, list)):
+            return mark
+        rows = [
+            (key, number, budget and (budget.key, budget.route))
+            for key, (number, budget) in self._openers.copy().items()
+        ]
+        return *(mark[:-1] if _has_record(mark) else mark), {_ROUTE: rows}
+
+    def taken_from(self, mark: Mark) -> Mark:
+        if not _has_record(mark):
+            return mark
+        pipes: list[Any] = [entry.node for entry in self._graph.scan().values()]
+        self._openers, self.unclaimed = {}, {}
+        for split, number, saved in mark[-1][_ROUTE]:
+            budget = None
+            if saved is not None:
+                key = tuple(saved[0])
+                budget = self.unclaimed.setdefault(key, pipes[key[0]]._budget(key, saved[1]))
+            self._openers[tuple(split)] = Opener(number, budget)
+        return mark[:-1]
+
+
+def _has_record(mark: Mark) -> bool:
+    return isinstance(mark, (tuple, list)) and bool(mark) and type(mark[-1]) is dict and _ROUTE in mark[-1]
