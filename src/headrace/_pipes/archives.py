@@ -43,6 +43,8 @@ class MemberReader(IterDataPipe[tuple[str, Stream]]):
                 nonlocal found, unmatched
                 try:
                     yield from member_blocks(source, selection, position, self._limits, self._kind)
+                    if hasattr(source, "wait_for_copy"):  # the members of a zip may have come by ranges
+                        source.wait_for_copy()
                 except ReadError as error:
                     if self._kind:
                         warn(f"Unable to extract files from the corrupted {self._kind} file {path}: {error}")

@@ -41,7 +41,7 @@ def input_of(item: Any, step: object, home: str, limits: Limits) -> Input:
     name = (name_in if is_http(name) else safe_name)(name) or "file"
     if url := _plain_url(source):
         return Input(name, ["url", url], lambda: source)
-    digest, copy = _hashed(source, limits)
+    digest, copy = _known_or_hashed(source, limits)
     return Input(name, ["sha256", digest], lambda: copy)
 
 
@@ -56,6 +56,18 @@ def _plain_url(source: Source) -> str | None:
     from headrace._io.http import HttpSource
 
     return source.plain_url if isinstance(source, HttpSource) else None
+
+
+def _known_or_hashed(source: Source, limits: Limits) -> tuple[str, Source]:
+    from headrace._store.copy_source import CopySource
+
+    if not isinstance(source, CopySource):
+        return _hashed(source, limits)
+    if digest := source.known_sha256():
+        return digest, source
+    digest, copy = _hashed(source, limits)
+    source.keep_sha256(digest)
+    return digest, copy
 
 
 def _hashed(source: Source, limits: Limits) -> tuple[str, Source]:

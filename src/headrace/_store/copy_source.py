@@ -19,6 +19,7 @@ from headrace._io.inflate import crc32
 from headrace._io.local import FileSource
 from headrace._io.source import BLOCK, NoRangesError, SliceSource, Source
 from headrace._store.atomic import WriteError, writing
+from headrace._store.copy_digests import keep_digest, read_digest
 from headrace._store.copy_files import HEADER_BYTES, Header, checksum, open_whole
 from headrace._store.filling import Fill, fill_under_way, is_alive, is_near, read_partial, warn_once
 from headrace._store.holds import Hold
@@ -112,12 +113,26 @@ class CopySource(Source):
     def release(self) -> None:
         """A reader that is done waits for the copy to be whole, unless it only peeked or has an exception."""
         has_read = self._given is None or self._given[0] > _PEEK
-        if self._follows and has_read and self._pid == _pid and sys.exception() is None:
-            self._finish()
+        if has_read and sys.exception() is None:
+            self.wait_for_copy()
         self._jumped = 0, b""
         for source in (self._whole, self._remote):
             if source is not None:
                 source.release()
+
+    def wait_for_copy(self) -> None:
+        """Return once the download that this has been reading has ended, well or not."""
+        if self._follows and self._pid == _pid:
+            self._finish()
+
+    def known_sha256(self) -> str | None:
+        self._first_look()
+        return read_digest(self._shelf, self._key, self._known) if self._whole and self._known else None
+
+    def keep_sha256(self, digest: str) -> None:
+        """Take the digest of all that has been read. It is kept if that is what the copy holds."""
+        if self._whole and self._known:
+            keep_digest(self._shelf, self._key, self._known, digest)
 
     def _first_look(self) -> None:
         if self._pid != _pid:  # a forked child has neither the locks nor the thread
