@@ -58,10 +58,11 @@ class Tables(Format):
         size = done = 0
         encode = msgpack.Encoder().encode
         for batch in chain.from_iterable(map(_batches, file.tables(range(len(file.row_counts))))):
-            records = file.records(batch)
-            if all(_is_plain(field.type) for field in batch.schema):
-                facts["names"] = list(records[0])
-                pieces = list(map(encode, map(tuple, map(dict.values, records))))
+            values = _rows(file, batch)  # in either form, a value that cannot be read fails the build
+            if not done and all(_is_plain(field.type) for field in batch.schema):
+                facts["names"] = batch.schema.names
+            if facts["names"] is not None:
+                pieces = list(map(encode, values))
                 sizes = list(map(len, pieces))
                 rows = map(_ROW.pack, accumulate(sizes, initial=size), sizes, repeat(0))
                 draft.index.write(b"".join(rows))
@@ -72,7 +73,7 @@ class Tables(Format):
                     pieces.append(piece)
                     start += len(piece)
             yield (block := b"".join(pieces))
-            size, done = size + len(block), done + len(records)
+            size, done = size + len(block), done + batch.num_rows
             draft.reached(draft.origin.size * done // facts["count"])
 
     def open(self, origin: Origin, folder: Folder, name: str, facts: Facts) -> Part:
@@ -81,6 +82,16 @@ class Tables(Format):
 
 def _arrow() -> Any:
     return require("pyarrow", extra="parquet", purpose="Reading Parquet")
+
+
+def _rows(file: ParquetFile, batch: Any) -> Iterator[tuple[Any, ...]]:
+    """Return the values of each row. To make its dict would take longer than all the rest."""
+    try:
+        columns = [column.to_pylist() for column in batch.columns]
+    except Exception:
+        file.records(batch)  # fails too, and says why
+        raise
+    return zip(*columns, strict=True) if columns else repeat((), batch.num_rows)
 
 
 def _is_plain(kind: Any) -> bool:
