@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from headrace._index.folders import entries
 
 NUMBERS = [str(number) for number in range(1000)]
 TEXT = "\n".join(NUMBERS).encode()
-GOLDEN = Path(__file__).parent / "golden" / "indexes-v1"
+GOLDEN = Path(__file__).parent / "golden"
 
 
 @pytest.fixture(autouse=True)
@@ -107,7 +108,7 @@ def test_a_stream_that_is_read_after_its_archive_has_changed_fails():
     [
         lambda data: data[:9] + b"\xff" + data[10:],
         lambda data: data[:-40] + b"9" + data[-39:],
-        lambda data: data[:-12] + b"\2" + data[-11:],
+        lambda data: data[:-12] + b"\3" + data[-11:],
         lambda data: data[: len(data) // 2],
         lambda data: data[8:],
         lambda data: b"",
@@ -256,23 +257,37 @@ def test_the_private_memory_of_workers_does_not_grow_with_the_index():
     assert many - few < 3000
 
 
-def test_an_item_takes_at_most_32_bytes_and_its_name():
-    names = [f"{number}.{kind}" for number in range(1000) for kind in ("jpg", "txt")]
-    Path("a.tar").write_bytes(tar_of([(name, b"x" * 300) for name in names]))
+def bytes_an_item(pipe, names=()):
+    [entry] = (indexed := pipe.indexed())._entries()
+    return (entry.bytes - len("".join(names))) / len(indexed)
+
+
+@pytest.mark.parametrize(("reader", "most"), [("readlines", 8.5), ("parse_csv", 16.5), ("parse_jsonl", 16.5)])
+def test_the_size_of_a_line_or_a_record(reader, most):
+    assert bytes_an_item(getattr(hr.files("a.txt"), reader)()) <= most
+
+
+def test_the_size_of_a_member_apart_from_its_name():
+    names = [f"{number}.txt" for number in NUMBERS]
+    Path("a.tar").write_bytes(tar_of([(name, TEXT) for name in names]))
     with zipfile.ZipFile("a.zip", "w") as archive:
         for name in names:
-            archive.writestr(name, b"x" * 300)
-    shutil.copyfile("a.tar", "b.tar")
-    shutil.copyfile("a.txt", "a.csv")
-    for pipe, named in (
-        (hr.files("a.tar").load_from_tar(), len("".join(names))),
-        (hr.files("a.zip").load_from_zip(), len("".join(names))),
-        (hr.files("b.tar").load_from_tar().webdataset(), len("".join(names))),
-        (hr.files("a.txt").readlines(), 0),
-        (hr.files("a.csv").parse_csv(), 0),
-    ):
-        [entry] = (indexed := pipe.indexed())._entries()
-        assert entry.bytes - named <= 32 * len(indexed)
+            archive.writestr(name, TEXT)
+    assert bytes_an_item(hr.files("a.tar").load_from_tar(), names) <= 16
+    assert bytes_an_item(hr.files("a.zip").load_from_zip(), names) <= 25
+    shutil.copyfile("a.zip", "b.zip")
+    assert bytes_an_item(hr.files("b.zip").load_from_zip().webdataset(), NUMBERS) <= 32
+
+
+@pytest.mark.parametrize(
+    ("count", "masks", "most"), [(1, "", 16), (3, "", 22), (6, "", 32), (6, ["*.jpg", "*.cls", "*.npy"], 26)]
+)
+def test_the_size_of_a_sample_apart_from_its_key(count, masks, most):
+    sizes = {"jpg": 140_000, "json": 900, "cls": 3, "txt": 300, "seg.png": 5000, "npy": 5000}
+    draw, keys, kinds = random.Random(0), NUMBERS[:200], list(sizes)[:count]
+    members = [(f"{key}.{kind}", bytes(draw.randrange(1, sizes[kind]))) for key in keys for kind in kinds]
+    Path("a.tar").write_bytes(tar_of([member for member in members if member[0] != "7.cls"]))
+    assert bytes_an_item(hr.files("a.tar").load_from_archive(masks).webdataset(), keys) <= most
 
 
 def test_entries_are_listed_with_their_last_use_and_can_be_removed(home):
@@ -311,21 +326,24 @@ GOLDEN_READERS = {
     "values.jsonl": lambda files: files.parse_jsonl(),
     "plain.parquet": lambda files: files.parse_parquet(),
     "dates.parquet": lambda files: files.parse_parquet(),
+    "shapes.tar": lambda files: files.load_from_tar().read_from_stream().webdataset(),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.* is empty")
 @pytest.mark.parametrize("name", GOLDEN_READERS)
 def test_a_stored_index_is_read_as_it_is(name, home):
     """Add samples; never change one."""
     if name.endswith(".parquet"):
         pytest.importorskip("pyarrow")
-    shutil.copyfile(GOLDEN / name, name)
+    [sample] = GOLDEN.glob(f"indexes-v*/{name}")
+    shutil.copyfile(sample, name)
     os.utime(name, (1_000_000_000, 1_000_000_000))
     reader = GOLDEN_READERS[name](hr.files(name))
     [entry] = reader.indexed()._entries()
     entry.remove()
-    shutil.copytree(GOLDEN / f"{name}.cached", entry.path, copy_function=shutil.copyfile)
+    shutil.copytree(f"{sample}.cached", entry.path, copy_function=shutil.copyfile)
     before = stored(home)
     assert read(list(indexed := reader.indexed())) == read(list(reader))
     assert stored(home) == before
-    assert indexed._settings() == json.loads((GOLDEN / "settings.json").read_text())[name]
+    assert indexed._settings() == json.loads(sample.with_name("settings.json").read_text())[name]

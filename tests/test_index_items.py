@@ -227,6 +227,23 @@ def test_sparse_members_and_names_that_are_not_utf8(whole):
     agree([sparse + tar_of([("holes.\udcff", b"x"), ("link.bin", "holes.bin")])], build)
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_samples_of_many_shapes_and_with_large_members(whole):
+    members = [(f"{n}.{kind}", b"%d" % n * n) for n in range(1, 400) for kind in ("txt", f"x{n % 150}")]
+    members[2:2] = [
+        ("large.bin", b"a".ljust(1 << 24)),
+        ("large.txt", b"b"),
+        ("nearly.bin", b"c".rjust((1 << 24) - 1)),
+        ("nearly.txt", b"d"),
+    ]
+
+    def build(pipe):
+        members = pipe.load_from_tar()
+        return (members.read_from_stream() if whole else members).webdataset()
+
+    agree([tar_of(members)], build)
+
+
 def test_large_zip_members():
     content = random.Random(0).randbytes(3 << 20)
     archive = zip_of([("a.bin", content), ("a.txt", b"x"), ("b.bin", bytes(2 << 20))], zipfile.ZIP_DEFLATED)

@@ -5,6 +5,8 @@ import gzip
 import io
 import pickle
 import shutil
+import warnings
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -158,6 +160,43 @@ def test_errors_name_the_line_or_the_member():
         "a.tar/3",
     )
     assert lines()._place_of_index(-4) == "data/b.txt, line 2"
+
+
+def warnings_of(pipe):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        list(pipe)
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+@pytest.mark.parametrize(
+    ("archives", "masks", "words"),
+    [
+        (["a.x"], "*.y", "No member"),
+        (["a.x", "a.y"], "*.y", None),
+        (["a.x b.x a.y", "c.x d.x c.y"], "", "not adjacent"),
+        (["a.x", "a.x a.x"], "", "is repeated"),
+        (["a.x a.empty b.empty", "c.empty"], "", "is empty"),
+        (["a.x a.empty"], "*.x", None),
+    ],
+)
+def test_it_warns_as_its_reader_does_whether_the_index_is_new_or_not(kind, archives, masks, words):
+    paths = [f"{number}.{kind}" for number in range(len(archives))]
+    for path, names in zip(paths, archives, strict=True):
+        members = [(name, b"" if "empty" in name else b"1") for name in names.split()]
+        if kind == "tar":
+            Path(path).write_bytes(tar_of(members))
+            continue
+        with warnings.catch_warnings(action="ignore"), zipfile.ZipFile(path, "w") as archive:
+            for member in members:
+                archive.writestr(*member)
+    reader = hr.files(paths).load_from_archive(masks).read_from_stream().webdataset()
+    expected = warnings_of(reader)
+    assert [words in message for message in expected] == ([True] if words else [])
+    assert warnings_of(reader.indexed()) == warnings_of(pipe := reader.indexed()) == expected
+    pickled = pickle.dumps(pipe)
+    del pipe
+    assert warnings_of(pickle.loads(pickled)) == []
 
 
 def test_it_pickles_and_copies_as_a_description():

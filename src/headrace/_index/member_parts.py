@@ -12,6 +12,7 @@ from headrace._index.folders import Folder
 from headrace._index.origins import Origin
 from headrace._index.parts import Location, Part
 from headrace._index.sealed import Facts
+from headrace._index.shapes import MOST_SHAPES, expand
 from headrace._io.layers import Layer
 from headrace._io.members import Member
 from headrace._io.source import BytesSource, Source
@@ -96,11 +97,11 @@ class _ArchivePart(Part):
             stream = Stream(Member(path, self.data, Layer(self.data, limits), start, size))
         return stream.read() if whole else stream
 
+
+class MemberPart(_ArchivePart):
     def place(self, row: int) -> str:
         return self._path(self._record(row)[0])
 
-
-class MemberPart(_ArchivePart):
     def locate(self, row: int) -> Location:
         view = self._index.view or self._index.load()  # as in _record, without the cost of the call
         start, stop = _BOUNDS(view, self._table + 4 * row)
@@ -119,11 +120,19 @@ class MemberPart(_ArchivePart):
 class SamplePart(_ArchivePart):
     def members(self, row: int) -> tuple[bytes, list[Any]]:
         """Return a sample's key, and ``[suffix, *where]`` for each of its members."""
-        key, *members = self._record(row)
+        view = self._index.view or self._index.load()
+        start, stop = _BOUNDS(view, self._table + 4 * row)
+        if (shape := view[start]) < MOST_SHAPES:
+            members = self._record(self.count + shape)
+            return view[expand(view, start, members) : stop].tobytes(), members
+        key, *members = _decode(view[start:stop])
         last = 0
         for member in members:
             last = member[1] = last + member[1]
         return key, members
+
+    def place(self, row: int) -> str:
+        return self._path(self.members(row)[0])
 
     def sources(self, row: int) -> list[tuple[str, Any]]:
         """Return the suffix of each member, with the part and the row that hold it."""
@@ -133,7 +142,8 @@ class SamplePart(_ArchivePart):
         key, members = self.members(row)
         start = stop = members[0][1]
         for member in members:
-            if size := self._extent(key + member[0], member[1:]):
+            size = self._extent(key + member[0], member[1:]) if self._zipped else member[2]
+            if size and (self._zipped or size <= self._largest):
                 if stop == start:
                     start = stop = member[1]
                 if start <= member[1] <= stop + _WIDEST_GAP:
@@ -143,8 +153,12 @@ class SamplePart(_ArchivePart):
     def make(self, detail: Any, data: bytes) -> Any:
         key, members, offset = detail
         path = self._path(key)
-        sample = {"__key__": path}
-        for raw, *where in members:
-            suffix = raw.decode("utf-8", "surrogatepass")
-            sample[suffix] = self._value(path + suffix, key + raw, where, offset, data)
+        sample: dict[str, Any] = {"__key__": path}
+        for member in members:
+            suffix, at = member[0].decode("utf-8", "surrogatepass"), member[1] - offset
+            if not self._zipped and member[2] and 0 <= at <= len(data) - member[2]:
+                content = data[at : at + member[2]]  # as in _value, without the cost of the call
+                sample[suffix] = content if self._plain else Stream(BytesSource(path + suffix, content))
+            else:
+                sample[suffix] = self._value(path + suffix, key + member[0], member[1:], offset, data)
         return sample

@@ -19,12 +19,17 @@ from headrace._store.atomic import AtomicFile, past_mtime
 Facts: TypeAlias = dict[str, Any]
 
 _FOOTER = Struct("<QII8s")
-_VERSION, _MAGIC = 1, b"headrace"
+_VERSION, _MAGIC = 2, b"headrace"  # the latest; every earlier one is read too
 
 
 class SealedFile(AtomicFile):
-    """Write the body, then call ``seal``."""
+    """Write the body, then call ``seal``.
 
+    Attributes:
+        version: The earliest that has this kind of body, so that earlier releases read all that they can.
+    """
+
+    version = 1
     _crc = 0
 
     def write(self, block: bytes | bytearray | memoryview) -> None:
@@ -37,7 +42,7 @@ class SealedFile(AtomicFile):
         if dated:
             facts["date"] = past_mtime()
         text = json.dumps(facts, separators=(",", ":")).encode()
-        self.write(text + _FOOTER.pack(len(text), crc32(text), _VERSION, _MAGIC))
+        self.write(text + _FOOTER.pack(len(text), crc32(text), self.version, _MAGIC))
         self.close()
         if dated:
             with suppress(OSError):
@@ -47,7 +52,7 @@ class SealedFile(AtomicFile):
 
 
 def read_facts(path: str) -> Facts | None:
-    """Return the facts, or None if the file is missing, cut, or of another version. The body is not read."""
+    """Return the facts, or None if the file is missing, cut, or of a later version. The body is not read."""
     try:
         with open(path, "rb", buffering=0) as file:
             return _facts(file)
@@ -61,7 +66,7 @@ def _facts(file: BinaryIO) -> Facts | None:
         return None
     file.seek(end)
     length, crc, version, magic = _FOOTER.unpack(file.read(_FOOTER.size))
-    if (version, magic) != (_VERSION, _MAGIC) or length > end:
+    if magic != _MAGIC or not 1 <= version <= _VERSION or length > end:
         return None
     file.seek(end - length)
     if crc32(text := file.read(length)) != crc:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 from headrace._index.parts import Location, Part
 
-# Turns (path, value) pairs into samples, as .webdataset() does.
-Grouping: TypeAlias = Callable[[Iterable[tuple[str, Any]]], Iterator[dict[str, Any]]]
+
+class Grouping(Protocol):
+    """Turns ``(path, value)`` pairs into samples, as ``.webdataset()`` does."""
+
+    def __call__(
+        self, members: Iterable[tuple[str, Any]], note: Callable[[str, str], object] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """``note`` takes a kind of fault and the name of what has it, in place of a warning."""
 
 
 def sewn(parts: Sequence[Any], grouping: Grouping) -> list[tuple[Part, range]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from headrace._core.cursor import Cursor, Run
+from headrace._core.errors import warn
 from headrace._core.graph import Graph, Node
 from headrace._core.rewiring import clone
 from headrace._index.origins import NotIndexableError, Origin
@@ -33,12 +35,12 @@ from headrace._pipes.reading import named_data
 from headrace._pipes.remote import GDriveReader, HttpReader, OnlineReader
 from headrace._pipes.sharding import ShardingFilter
 from headrace._pipes.shuffling import RandomPipe
-from headrace._pipes.webdataset import WebDataset
+from headrace._pipes.webdataset import FAULTS, WebDataset
 from headrace._pipes.wrapping import IterableWrapper
 
 if TYPE_CHECKING:
     from headrace._index.building import Builder
-    from headrace._index.parts import Format
+    from headrace._index.parts import Format, Part
 
 _ARCHIVE_READERS = (ArchiveReader, TarArchiveLoader, ZipArchiveLoader)
 _TEXT_READERS = (LineReader, CSVParser, CSVDictParser, JsonLinesParser)
@@ -57,6 +59,14 @@ _WHAT_CAN = (
     "load_from_zip (perhaps with .read_from_stream() and .webdataset()), readlines, parse_csv, "
     "parse_csv_as_dict, parse_jsonl or parse_parquet."
 )
+
+_FAULTS = {
+    **FAULTS,
+    "empty": (
+        "{} is empty, and read_from_stream leaves out empty files, so its sample lacks that key, as may "
+        "others. To keep them, leave read_from_stream out, and call .read() on the members."
+    ),
+}
 
 
 class Chain(NamedTuple):
@@ -92,6 +102,23 @@ class Chain(NamedTuple):
 
         masks = mask_list(getattr(reader, "masks", ""))
         return Members(reader._kind, masks, self.whole, _samples if self.samples else None, reader._limits)
+
+    def warn_as_a_pass_would(self, parts: Sequence[Part]) -> None:
+        """Warn, once for each kind, of what was noted when the archives were indexed."""
+        first: dict[str, tuple[str, str]] = {}
+        notes = [part.facts.get("notes", {}) for part in parts]
+        for part, noted in zip(parts, notes, strict=True):
+            for fault, name in noted.items():
+                first.setdefault(fault, (part.origin.name, name))
+        for fault, (archive, name) in first.items():
+            if fault in _FAULTS:
+                warn(_FAULTS[fault].format(os.path.join(archive, name)))
+            elif fault == "unmatched" and all(fault in noted for noted in notes):
+                masks = ", ".join(map(repr, mask_list(self.reader.masks)))
+                warn(
+                    f"No member of the archives read matches {masks}; {archive} has {name!r}, for one. "
+                    "A mask must match a member's whole path; begin it with * to match the end."
+                )
 
 
 def recognise(pipe: Any) -> Chain:
@@ -149,5 +176,9 @@ def _alone(pipe: Any) -> Iterator[Any]:
     return Cursor(pipe, Run(Graph(pipe))).start()
 
 
-def _samples(members: Iterable[tuple[str, Any]]) -> Iterator[dict[str, Any]]:
-    return _alone(WebDataset(IterableWrapper(members, deepcopy=False)))
+def _samples(
+    members: Iterable[tuple[str, Any]], note: Callable[[str, str], object] | None = None
+) -> Iterator[dict[str, Any]]:
+    samples = WebDataset(IterableWrapper(members, deepcopy=False))
+    samples._note = note
+    return _alone(samples)

@@ -68,6 +68,8 @@ class Indexed(MapDataPipe[T]):
                         "The files under .indexed() have changed since this pipe was first read, so its "
                         "copies would disagree on the items. Build the pipe again."
                     )
+                if digest is None:  # a copy, as in a worker, does not warn again
+                    chain.warn_as_a_pass_would(catalogue.parts)
                 _catalogues[name] = catalogue
             self._catalogue, self._opened = catalogue, (name, catalogue.digest)
             return catalogue

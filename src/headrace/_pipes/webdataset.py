@@ -13,6 +13,17 @@ from headrace._core.marks import replay
 from headrace._core.pipe import IterDataPipe
 
 _REMEMBERED = 20_000
+# By the names under which indexes store them.
+FAULTS = {
+    "apart": (
+        "The members of the sample {} are not adjacent, so it comes in pieces, as may others. "
+        "Pack the archive sorted by name (tar --sort=name), and shuffle or interleave only after .webdataset()."
+    ),
+    "twice": (
+        "{} is repeated, so it begins a second sample with the same key. "
+        "Give each sample a name of its own, up to the first dot."
+    ),
+}
 
 
 class WebDataset(IterDataPipe[dict[str, Any]]):
@@ -24,6 +35,8 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
     >>> list(IterableWrapper([("a/1.jpg", "image"), ("a/1.seg.png", "mask"), ("a/2.jpg", "")]).webdataset())
     [{'__key__': 'a/1', '.jpg': 'image', '.seg.png': 'mask'}, {'__key__': 'a/2', '.jpg': ''}]
     """
+
+    _note: Callable[[str, str], object] | None = None  # takes a fault and a name, in place of a warning
 
     def __init__(self, source_datapipe: IterDataPipe[Any]) -> None:
         self.source_datapipe = source_datapipe
@@ -42,7 +55,7 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
         current = first = ""
         cursor.save, cursor.where = lambda: (mark, since), lambda: current or upstream.where()
         replay(items, since, "WebDataset")
-        order = _OrderCheck()
+        order = _OrderCheck(self._note)
         for item in items:
             try:
                 path, data = item
@@ -62,7 +75,7 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
                     sample[suffix] = data
                     since += 1
                     continue
-                order.repeated(path)
+                order.report("twice", path)
             if sample and not (gaps and gaps.in_sample):
                 order.see(current, first, sample)
                 yield sample
@@ -120,7 +133,8 @@ def _up_to_the_dot(place: str | None) -> str:
 class _OrderCheck:
     """Warns, once a pass for each fault. It remembers the first keys of the pass and the latest."""
 
-    def __init__(self) -> None:
+    def __init__(self, note: Callable[[str, str], object] | None) -> None:
+        self._note = note or (lambda fault, name: warn(FAULTS[fault].format(name)))
         self._first: dict[str, str] = {}  # each key with the suffix of its first member
         self._older: dict[str, str] = {}
         self._newer = self._first
@@ -129,24 +143,12 @@ class _OrderCheck:
     def see(self, key: str, first: str, sample: dict[str, Any]) -> None:
         earlier = self._newer.get(key) or self._older.get(key) or self._first.get(key)
         if earlier is not None and earlier not in sample:  # with the same members, it is a shard read again
-            self._warn(
-                "apart",
-                f"The members of the sample {key} are not adjacent, so it comes in pieces, as may others. "
-                "Pack the archive sorted by name (tar --sort=name), and shuffle or interleave only after "
-                ".webdataset().",
-            )
+            self.report("apart", key)
         self._newer[key] = first
         if len(self._newer) >= _REMEMBERED:
             self._older, self._newer = self._newer, {}
 
-    def repeated(self, path: str) -> None:
-        self._warn(
-            "twice",
-            f"{path} is repeated, so it begins a second sample with the same key. "
-            "Give each sample a name of its own, up to the first dot.",
-        )
-
-    def _warn(self, fault: str, message: str) -> None:
+    def report(self, fault: str, name: str) -> None:
         if fault not in self._warned:
             self._warned.add(fault)
-            warn(message)
+            self._note(fault, name)
