@@ -272,3 +272,10 @@ def test_parquet(columns):
     empty = {name: column[:0] for name, column in zip(table, arrow.table(table).columns, strict=True)}
     files = [parquet_of(table, row_group_size=1100), parquet_of(empty)]
     agree(files, lambda pipe: pipe.parse_parquet(columns, return_path=columns == ["n"]))
+
+
+def test_a_parquet_value_that_cannot_be_read_fails_the_build(tmp_path):
+    arrow = pytest.importorskip("pyarrow")
+    (path := tmp_path / "a.parquet").write_bytes(parquet_of({"text": arrow.array([b"\xff"]).view("string")}))
+    with pytest.raises(hr.HeadraceError, match="a.parquet has a value that is corrupt"):
+        len(hr.files(path).parse_parquet().indexed())

@@ -193,7 +193,8 @@ def test_it_warns_as_its_reader_does_whether_the_index_is_new_or_not(kind, archi
     reader = hr.files(paths).load_from_archive(masks).read_from_stream().webdataset()
     expected = warnings_of(reader)
     assert [words in message for message in expected] == ([True] if words else [])
-    assert warnings_of(reader.indexed()) == warnings_of(pipe := reader.indexed()) == expected
+    pipe = reader.indexed()
+    assert warnings_of(reader.indexed()) == warnings_of(pipe) == expected
     pickled = pickle.dumps(pipe)
     del pipe
     assert warnings_of(pickle.loads(pickled)) == []

@@ -43,6 +43,8 @@ class Draft:
         self.reached = reached
         self.source = self._metered(origin.source)
         self.copy: tuple[str, Facts] | None = None
+        # Taken before the file is read, so that an edit meanwhile shows in the next run.
+        self._sample = None if origin.has_version() else origin.sample()
 
     def _metered(self, source: Source) -> Source:
         if isinstance(source, DecodedSource):
@@ -62,6 +64,8 @@ class Draft:
         """Return the copy of this ``kind``, which is made from ``blocks()`` unless it is there."""
         file = f"copy-{kind}"
         found = None if anew else self.folder.find(file)
+        if found and found.get("sample") != self._sample:
+            found = None
         facts = found or self._write_copy(self.folder.path_of(file), blocks())
         self.copy = file, facts
         copy = SliceSource(name, FileSource(self.folder.path_of(file)), 0, facts["size"])
@@ -97,6 +101,8 @@ class Draft:
 
     def seal(self, file: SealedFile, facts: Facts, *, dated: bool = False) -> Facts:
         self.origin.check()
+        if self._sample is not None:
+            facts = {**facts, "sample": self._sample}
         return file.seal({**facts, "source": self.origin.shown, "version": self.origin.version}, dated=dated)
 
 

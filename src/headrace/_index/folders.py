@@ -5,7 +5,8 @@
     <home>/v1/indexes/<key>/index-<key>    one for each way in which the file is read
                             copy-<name>    its content, decompressed or decoded, where an index needs that
 
-All are ``sealed`` files, whose facts name the file and its version.
+All are ``sealed`` files, whose facts name the file and its version. If it has no tag or date, they also
+hold a ``sample`` of its bytes.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ class Folder:
     """The folder of one file. Hold ``Lock(path)`` while writing there."""
 
     def __init__(self, home: str, origin: Origin) -> None:
-        self.path, self._version = place(home, "indexes", origin.key), origin.version
+        self.path, self._origin = place(home, "indexes", origin.key), origin
 
     def path_of(self, name: str) -> str:
         return os.path.join(self.path, name)
@@ -66,7 +67,12 @@ class Folder:
     def find(self, name: str) -> Facts | None:
         """Return the facts of an index or a copy, if it is sound and of this version of the file."""
         facts = read_facts(path := self.path_of(name))
-        return facts if facts and facts["version"] == self._version and is_sound(path, facts) else None
+        return facts if facts and self._is_current(facts) and is_sound(path, facts) else None
+
+    def _is_current(self, facts: Facts) -> bool:
+        if facts["version"] != self._origin.version:
+            return False
+        return "sample" not in facts or facts["sample"] == self._origin.sample()
 
     def note_use(self) -> None:
         clear_claim(self.path)
@@ -75,5 +81,5 @@ class Folder:
 
     def drop_outdated(self) -> None:
         for path in _files(self.path):
-            if (facts := read_facts(path)) and facts["version"] != self._version:
+            if (facts := read_facts(path)) and not self._is_current(facts):
                 remove(path)

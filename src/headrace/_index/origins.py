@@ -7,12 +7,14 @@ import re
 import time
 from contextlib import suppress
 from typing import Any
+from zlib import crc32
 
 from headrace._core.errors import ArgumentTypeError, ReadError, redact
 from headrace._io.codecs import DecodedSource
 from headrace._io.local import FileSource
+from headrace._io.objects import HEAD_BYTES
 from headrace._io.opened import OpenedArchive
-from headrace._io.source import NoRangesError, Source
+from headrace._io.source import BLOCK, NoRangesError, Source, sampled_stamp
 from headrace._io.stream import Stream, rest_of
 from headrace._io.text_stream import TextStream
 from headrace._store.copy_source import CopySource
@@ -24,6 +26,7 @@ _SIGNATURE = re.compile(
     r"|sig|se|st)=[^&]*",
     re.IGNORECASE,
 )
+WHOLE = "whole:"
 
 
 class NotIndexableError(ArgumentTypeError, ValueError):
@@ -72,6 +75,8 @@ class Origin:
         size: How many bytes ``root`` has, or 0 if that is not known.
     """
 
+    _sample: str | None = None
+
     def __init__(self, label: Any, data: Any) -> None:
         self.label, self.name = label, str(label)
         self.text: tuple[str, str] | None = None
@@ -112,6 +117,28 @@ class Origin:
                 raise self._refusal()
             self.version += root.revision()
         self.source.release()
+
+    def has_version(self) -> bool:
+        """Say whether ``version`` comes from a tag or a date. Without either, a stamp is of the first 4 KiB."""
+        if self.watches:
+            return True
+        head = crc32(self.root.read_fully(0, HEAD_BYTES))
+        # The two forms of such a stamp, which checkpoints hold. A kept copy has nothing else to tell by.
+        return not self.version.endswith((f":{head:08x}", f":{crc32(b'%x' % head):08x}"))
+
+    def sample(self) -> str:
+        """Return a digest of as much as is cheap to read. It begins with ``WHOLE`` if that is all the file."""
+        if self._sample is None:
+            root, size = self.root, self.size
+            try:
+                if size > BLOCK and root.has_ranges():
+                    self._sample = sampled_stamp(Watched(self.name, root, size, []), size)
+                else:
+                    start = root.read_fully(0, BLOCK + 1)
+                    self._sample = f"{WHOLE if len(start) <= BLOCK else 'start:'}{crc32(start):08x}"
+            finally:
+                root.release()
+        return self._sample
 
     def check(self) -> None:
         for watch in self.watches:

@@ -10,7 +10,7 @@ from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import warn
 from headrace._core.graph import Graph, Node
 from headrace._core.rewiring import clone
-from headrace._index.origins import NotIndexableError, Origin
+from headrace._index.origins import WHOLE, NotIndexableError, Origin
 from headrace._io.patterns import mask_list
 from headrace._pipes.archives import ArchiveReader, MemberReader, TarArchiveLoader, ZipArchiveLoader
 from headrace._pipes.buckets import AISFileLister, AISFileLoader, S3FileLister, S3FileLoader
@@ -119,6 +119,22 @@ class Chain(NamedTuple):
                     f"No member of the archives read matches {masks}; {archive} has {name!r}, for one. "
                     "A mask must match a member's whole path; begin it with * to match the end."
                 )
+
+
+def warn_of_unseen_edits(parts: Sequence[Part]) -> None:
+    """Warn, once, of the remote files that have no version and are too large to be compared whole."""
+    unsure = [
+        part
+        for part in parts
+        if not part.facts.get("sample", WHOLE).startswith(WHOLE) and part.origin.root.remote
+    ]
+    if unsure:
+        others = f" and {len(unsure) - 1:,} more" if unsure[1:] else ""
+        warn(
+            f"No ETag or date tells the version of {unsure[0].origin.name}{others}, so an edit that keeps the "
+            "size may go unnoticed, and .indexed() would then give stale or wrong items. After an edit, delete "
+            f"the file's index, as in {unsure[0].folder}. To be sure, index a local copy instead."
+        )
 
 
 def recognise(pipe: Any) -> Chain:

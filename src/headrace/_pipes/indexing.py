@@ -53,7 +53,7 @@ class Indexed(MapDataPipe[T]):
 
     def _open(self) -> Catalogue:
         from headrace._index.catalogue import Catalogue
-        from headrace._pipes.indexable import recognise
+        from headrace._pipes.indexable import recognise, warn_of_unseen_edits
 
         with _locks.setdefault(os.getpid(), RLock()):
             name, digest = self._opened or (os.urandom(16).hex(), None)
@@ -70,6 +70,7 @@ class Indexed(MapDataPipe[T]):
                     )
                 if digest is None:  # a copy, as in a worker, does not warn again
                     chain.warn_as_a_pass_would(catalogue.parts)
+                    warn_of_unseen_edits(catalogue.parts)
                 _catalogues[name] = catalogue
             self._catalogue, self._opened = catalogue, (name, catalogue.digest)
             return catalogue
