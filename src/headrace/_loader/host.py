@@ -5,6 +5,7 @@ Each request for more is answered with one chunk, so the requests in flight boun
 
 from __future__ import annotations
 
+import gc
 import pickle
 import sys
 import traceback
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from time import monotonic
+from types import FrameType
 from typing import Any, NamedTuple
 
 from headrace._core.errors import HeadraceError, redact
@@ -166,6 +168,17 @@ class Host:
         self._lanes.clear()
 
 
+def current_frames() -> dict[int, FrameType]:
+    """Python 3.11 hangs for ever if it collects a ``threading.local`` while it lists the frames."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def stack_of(thread: int | None) -> str:
-    frame = sys._current_frames().get(thread or 0)
+    frame = current_frames().get(thread or 0)
     return "" if frame is None else "".join(traceback.format_stack(frame, limit=8))
