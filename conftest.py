@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.clock import control_clocks
 
 import headrace as hr
 
@@ -36,6 +37,20 @@ def isolated(request, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path_factory.mktemp("home")))
     if isinstance(request.node, pytest.DoctestItem):
         monkeypatch.chdir(tmp_path_factory.mktemp("example"))
+        if request.node.name.endswith(".profile"):
+            request.getfixturevalue("controlled_clocks")
+
+
+@pytest.fixture
+def controlled_clocks(monkeypatch):
+    control_clocks(monkeypatch.setattr)
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """Closing waits for threads and workers until they end, and not just for a second or two."""
+    monkeypatch.setattr("headrace._core.read_ahead._JOIN_SECONDS", 60)
+    monkeypatch.setattr("headrace._loader.pool._end.__defaults__", (60,))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -74,7 +74,7 @@ def test_explain_prints_and_saves_the_librarys_report():
     assert Path("plan.html").read_bytes() == Path("expected.html").read_bytes()
 
 
-def test_profile_names_the_slow_step_and_keeps_its_limit():
+def test_profile_names_the_slow_step_and_keeps_its_limit(controlled_clocks):
     (facts,) = headrace("profile", "train.py:pipe", "--json", "--items", 3, "--html", "p.html").objects
     assert (facts["items"], facts["bottleneck"]["name"]) == (3, "map(slow)")
     assert "map(slow)" in Path("p.html").read_text(encoding="utf-8")
@@ -94,7 +94,7 @@ print("loading")
 in_workers = hr.Loader(pipe.map(neighbour.same), workers=2, start_method={method!r})
 """
     write({"a dir/my-train.v2.py": SCRIPT + more, "a dir/neighbour.py": "def same(x): return x"})
-    status, out, err = as_process("profile", "--json", "a dir/my-train.v2.py:in_workers")
+    status, out, err = as_process("profile", "--json", "--items", "99", "a dir/my-train.v2.py:in_workers")
     assert (status, err.replace("loading", "").strip()) == (0, "") and err
     assert (json.loads(out)["items"], json.loads(out)["workers"]) == (4, 2)
 
@@ -109,7 +109,7 @@ def odd(number):
 failing = hr.Loader(pipe.map(odd), workers=1)
 """
     write({"odd.py": SCRIPT + more})
-    error = as_process("profile", "odd.py:failing").error
+    error = as_process("profile", "--items", "99", "odd.py:failing").error
     assert "Odd: no good In step Mapper(odd)" in error and "Traceback" not in error
 
 

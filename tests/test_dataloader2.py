@@ -312,7 +312,7 @@ def test_a_limit_pauses_and_nothing_is_lost_or_repeated(service):
 
 
 @each_service
-def test_a_paused_loader_can_resume_restart_or_shut_down(service):
+def test_a_paused_loader_can_resume_restart_or_shut_down(service, patient):
     threads = set(threading.enumerate())
     with DataLoader2(numbers(50).prefetch(2).sharding_filter(), reading_service=service) as loader:
         items = iter(loader)

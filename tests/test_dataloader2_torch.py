@@ -42,6 +42,7 @@ def torchs(length):
     ],
 )
 def test_graphs_with_torchs_pipes_are_sharded_seeded_and_resumed(pipe, service, length, stride):
+    torch.manual_seed(0)  # two epochs of eight items may agree by chance
     with DataLoader2(pipe, reading_service=service) as loader:
         first = list(loader)
         second, states = zip(*((item, loader.state_dict()) for item in loader), strict=True)

@@ -1,6 +1,5 @@
 """MultiProcessingReadingService: workers, dispatching, steps in the main process, and clean-up."""
 
-import gc
 import json
 import multiprocessing
 import os
@@ -28,7 +27,9 @@ from support.dataloader2 import (
     wait_until,
     with_pid,
 )
+from support.holdings import holdings
 
+from headrace._loader.host import stack_of
 from headrace.dataloader2 import DataLoader2, MultiProcessingReadingService
 from headrace.dataloader2.random import SeedGenerator
 from headrace.datapipes.iter import SHARDING_PRIORITIES, IterDataPipe
@@ -41,6 +42,12 @@ def sharded(pipe):
 
 
 each_split = pytest.mark.parametrize("split", [sharded, dispatched])
+
+
+@pytest.fixture
+def new_children():
+    before = set(multiprocessing.active_children())
+    return lambda: set(multiprocessing.active_children()) - before
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -143,7 +150,7 @@ def fail_at_five(error, number):
 @pytest.mark.parametrize(
     "error", [ValueError("bad"), KeyError("bad"), UnicodeDecodeError("x", b"", 0, 1, "bad")]
 )
-def test_an_error_keeps_its_type_and_place_and_says_where_it_was_raised(split, where, error):
+def test_an_error_keeps_its_type_and_place_and_says_where_it_was_raised(split, where, error, new_children):
     fail = partial(fail_at_five, error)
     items = iter(
         in_workers(split(numbers()).map(fail) if split is sharded else split(numbers().map(fail)), 3)
@@ -152,7 +159,7 @@ def test_an_error_keeps_its_type_and_place_and_says_where_it_was_raised(split, w
     expected = f"(?s)Caught {type(error).__name__} in {where}.\nOriginal Traceback.*fail_at_five.*bad"
     with pytest.raises(type(error), match=expected):
         next(items)
-    assert multiprocessing.active_children() == []
+    assert new_children() == set()
 
 
 def test_an_error_in_the_init_function_arrives():
@@ -174,19 +181,19 @@ def die_at_five(number):
         (dispatched(numbers().map(die_at_five)), "dispatching process has died"),
     ],
 )
-def test_a_death_is_an_error(pipe, message):
+def test_a_death_is_an_error(pipe, message, new_children):
     with pytest.raises(RuntimeError, match=message):
         list(in_workers(pipe))
-    assert multiprocessing.active_children() == []
+    assert new_children() == set()
 
 
-def test_a_dispatcher_that_died_between_epochs_is_an_error():
+def test_a_dispatcher_that_died_between_epochs_is_an_error(new_children):
     loader = in_workers(dispatched(numbers(2).map(with_pid)))
     (_, pid), _ = loader
     os.kill(pid, signal.SIGKILL)
     with pytest.raises(RuntimeError, match="dispatching process was killed by signal 9"):
         list(loader)
-    assert multiprocessing.active_children() == []
+    assert new_children() == set()
 
 
 def test_what_is_above_a_dispatcher_runs_once_in_one_process_and_is_dealt_in_turn(tmp_path):
@@ -265,14 +272,22 @@ def test_only_one_replicable_branch_is_supported():
 
 
 def test_a_prefetch_left_waiting_by_a_break_does_not_take_from_the_next_epoch(tmp_path):
-    def slow_once(number):
-        if number == 1 and not notes(tmp_path / "log"):
-            note(tmp_path / "log", "slow")
-            time.sleep(1.5)  # longer than a prefetch is waited for
+    def held_up(number):
+        wait_until(lambda: number != 1 or (tmp_path / "released").exists())
         return number
 
-    with in_workers(InMain(numbers().sharding_filter().map(slow_once)).prefetch(2)) as loader:
+    def prefetches():
+        return [each for each in set(threading.enumerate()) - others if each.name == "headrace-prefetch"]
+
+    def release_once_the_next_epoch_reads():
+        wait_until(lambda: len(prefetches()) == 2)
+        (tmp_path / "released").touch()
+
+    others = set(threading.enumerate())
+    with in_workers(InMain(numbers().sharding_filter().map(held_up)).prefetch(2)) as loader:
         assert next(iter(loader)) == 0
+        wait_until(lambda: "in select" in stack_of(prefetches()[0].ident))
+        threading.Thread(target=release_once_the_next_epoch_reads, daemon=True).start()
         assert list(loader) == list(range(10))
 
 
@@ -289,15 +304,10 @@ def test_pause_and_resume_reach_the_pipes_where_they_run(split, processes, tmp_p
     assert len(set(pids) - {str(os.getpid())}) == processes
 
 
-def held():
-    gc.collect()
-    return multiprocessing.active_children(), set(threading.enumerate()), set(os.listdir("/proc/self/fd"))
-
-
 @each_split
 @pytest.mark.parametrize("ending", ["shutdown", "paused", "dropped", "unread"])
-def test_no_process_thread_or_descriptor_is_left(split, ending):
-    before = held()
+def test_no_process_thread_or_descriptor_is_left(split, ending, patient):
+    before = holdings()
     loader = in_workers(InMain(split(numbers(10_000).prefetch(2))).prefetch(2))
     list(islice(loader, 0 if ending == "unread" else 3))
     if ending == "paused":
@@ -306,11 +316,11 @@ def test_no_process_thread_or_descriptor_is_left(split, ending):
         del loader
     else:
         loader.shutdown()
-    assert held() == before
+    assert not holdings() - before
 
 
 def test_shutdown_does_not_wait_for_a_stuck_step_even_from_a_signal_handler():
-    before = held()
+    before = holdings()
     loader = in_workers(
         numbers().sharding_filter().map(lambda n: n and time.sleep(1000)),
         worker_prefetch_cnt=0,
@@ -319,15 +329,20 @@ def test_shutdown_does_not_wait_for_a_stuck_step_even_from_a_signal_handler():
     items = iter(loader)
     next(items)
     previous = signal.signal(signal.SIGUSR1, lambda *_: loader.shutdown())
-    timer = threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1))
+
+    def interrupt_the_wait(trainer):
+        wait_until(lambda: "in select" in stack_of(trainer))
+        signal.pthread_kill(trainer, signal.SIGUSR1)
+
+    interrupter = threading.Thread(target=interrupt_the_wait, args=[threading.get_ident()], daemon=True)
     try:
         with pytest.raises(RuntimeError, match="was shut down"):
-            timer.start()
+            interrupter.start()
             next(items)
     finally:
-        timer.join()
+        interrupter.join()
         signal.signal(signal.SIGUSR1, previous)
-    assert held() == before
+    assert not holdings() - before
 
 
 TRAINER = """

@@ -11,6 +11,13 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+CONTROLLED_CLOCKS = f"""
+import sys
+sys.path.append({str(ROOT / "tests")!r})
+from support.clock import control_clocks
+control_clocks()
+"""
+
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
@@ -18,7 +25,9 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(examples(page)), encoding="utf-8")
+    program = "\n".join(examples(page))
+    prelude = CONTROLLED_CLOCKS if "hr.profile(" in program else ""
+    (tmp_path / "page.py").write_text(prelude + program, encoding="utf-8")
     result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

@@ -9,9 +9,11 @@ import signal
 import subprocess
 import sys
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support.dataloader2 import wait_until
 from support.server import Server
 
 torch = pytest.importorskip("torch")
@@ -41,35 +43,50 @@ def children(pid):
     return [int(child) for thread in threads for child in (thread / "children").read_text().split()]
 
 
+def full_pipe():
+    """Return a pipe's reader, and a descriptor to which a write blocks until that is read."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writing, b" ")
+    os.set_blocking(writing, True)
+    return open(reading, "rb"), writing
+
+
 @pytest.mark.timeout(300)
 def test_a_killed_run_ends_with_the_same_weights_and_on_one_rank_sees_the_rest_once(corpus, tmp_path):
     body, pairs, options = corpus
     whole, resumed, alone = (tmp_path / name for name in ("whole.pt", "resumed.pt", "alone.pt"))
 
-    def start(ranks, checkpoint):
+    def start(ranks, checkpoint, stdout=subprocess.PIPE):
         torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
         return subprocess.Popen(
             [*torchrun, *loopback, EXAMPLE, "--mirror", server.url, "--checkpoint", checkpoint, *options],
             env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             text=True,
         )
 
     with Server() as server:
         server.add("training.tar.gz", body)
-        with start(2, resumed) as run:
-            assert run.stdout.readline().startswith("step 50:")
+        output, printed_to = full_pipe()  # the run stops at the line that follows its first checkpoint
+        with start(2, resumed, printed_to) as run, output:
+            os.close(printed_to)
+            wait_until(lambda: resumed.exists() or run.poll() is not None)
+            os.kill(run.pid, signal.SIGSTOP)  # or it could reap one rank while the other is being killed
+            os.waitpid(run.pid, os.WUNTRACED)
             for pid in [*children(run.pid), run.pid]:
                 os.kill(pid, signal.SIGKILL)
-            run.stdout.read()  # ends once the workers, which share the pipe, have ended by themselves
+            output.read()  # ends once the workers, which share the pipe, have ended by themselves
         at_the_kill = torch.load(shutil.copy(resumed, alone))
         with start(2, whole) as first, start(2, resumed) as second, start(1, alone) as third:
             outputs = [run.communicate()[0] for run in (first, second, third)]
         assert [run.returncode for run in (first, second, third)] == [0, 0, 0]
 
     assert [request.path for request in server.requests] == ["training.tar.gz"]
-    assert 0 < len(at_the_kill["seen"]) < pairs
+    assert at_the_kill["step"] == 50 and 0 < len(at_the_kill["seen"]) < pairs
     assert outputs[0].endswith(outputs[1]) and "step 50:" not in outputs[1] + outputs[2]
     whole, resumed, alone = map(torch.load, (whole, resumed, alone))
     for name, weights in whole["model"].items():

@@ -1,6 +1,4 @@
-import gc
 import json
-import multiprocessing
 import os
 import random
 import signal
@@ -15,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.holdings import holdings
 
 import headrace as hr
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe
@@ -39,18 +38,19 @@ def dying(flag, at, times=1):
     return step
 
 
-def is_running(pid):
+def state_of(pid):
+    """S is asleep, and Z has ended."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return "Z"
 
 
 def eventually(condition):
     deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
+    while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return condition()
+    return met
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn", "forkserver", "thread"])
@@ -204,22 +204,46 @@ def test_restarts_run_out(tmp_path):
 
 
 @pytest.mark.parametrize("start_method", ["fork", "thread"])
-def test_a_timeout_says_which_worker_is_stuck_and_where(start_method):
+def test_a_timeout_says_which_worker_is_stuck_and_where(start_method, tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace._loader.host._CHUNK_SECONDS", -1)  # so that a chunk is one item
+    monkeypatch.setattr("headrace._loader.processes.GRACE_SECONDS", 30)  # in which it says where it is
     release = threading.Event()
 
     def blocks_for_ever(n):
+        (tmp_path / str(n)).touch()
         return n if n != 1 else release.wait()
 
-    with hr.Loader(NUMBERS.map(blocks_for_ever), workers=2, timeout=1, start_method=start_method) as loader:
+    with hr.Loader(NUMBERS.map(blocks_for_ever), workers=2, timeout=0.1, start_method=start_method) as loader:
+        items = iter(loader)
+        assert eventually(lambda: {"1", "2"} <= set(os.listdir(tmp_path)))  # so worker 0 has sent item 0
         with pytest.raises(
             TimeoutError, match=r"(?s)Timed out.*worker( thread)? 1.*lane 1.*in blocks_for_ever"
         ):
-            list(loader)
+            list(items)
         release.set()
 
 
+COLLECTED_MEANWHILE = """
+import gc, threading
+from headrace._loader.host import stack_of
+for allocations in range(1, 20):
+    gc.collect()
+    gc.set_threshold(allocations)
+    cycle = [threading.local()]
+    cycle.append(cycle)
+    del cycle
+    assert "stack_of" in stack_of(threading.get_ident()) and gc.isenabled()
+"""
+
+
+def test_asking_where_a_worker_is_does_not_hang_when_garbage_is_due_to_be_collected():
+    subprocess.run([sys.executable, "-c", COLLECTED_MEANWHILE], check=True, timeout=60)
+
+
 @pytest.mark.parametrize("length", [600, 100_000], ids=["within the last chunk", "within an earlier one"])
-def test_a_random_filter_in_a_worker_makes_a_resume_raise(length):
+def test_a_random_filter_in_a_worker_makes_a_resume_raise(length, monkeypatch):
+    monkeypatch.setattr("headrace._loader.host._CHUNK_SECONDS", 600)  # so that chunks end by count
+
     def build(period):  # as if it drew other numbers in the second run
         return IterableWrapper(range(length)).filter(lambda n: n % period > 0)
 
@@ -285,7 +309,7 @@ def test_pinning_without_a_gpu_is_refused_when_the_loader_is_built(monkeypatch):
         hr.Loader(NUMBERS, pin_memory=True)
 
 
-def test_pinning_keeps_the_order_and_the_position(monkeypatch):
+def test_pinning_keeps_the_order_and_the_position(monkeypatch, patient):
     """No GPU is needed to see that: the items pin themselves, and a stand-in plays torch."""
 
     class Batch(list):
@@ -304,15 +328,7 @@ def test_pinning_keeps_the_order_and_the_position(monkeypatch):
 
 
 @linux_only
-def test_a_hundred_starts_and_stops_leak_nothing():
-    def holdings():
-        gc.collect()
-        shared = [
-            line for line in Path("/proc/self/maps").read_text().splitlines() if "headrace-batch" in line
-        ]
-        children = {child.pid for child in multiprocessing.active_children()}
-        return set(os.listdir("/proc/self/fd")), shared, children, set(threading.enumerate())
-
+def test_a_hundred_starts_and_stops_leak_nothing(patient):
     def cycle(number):
         pipe = NUMBERS.map(lambda n: np.full(40_000, n)).prefetch(2)
         loader = hr.Loader(pipe, workers=2, start_method="thread" if number % 5 == 0 else "fork")
@@ -323,7 +339,7 @@ def test_a_hundred_starts_and_stops_leak_nothing():
     before = holdings()
     for number in range(100):
         cycle(number)
-    assert holdings() == before
+    assert not holdings() - before
 
 
 TRAINER = """
@@ -338,8 +354,8 @@ TRAINER = """
     if __name__ == "__main__":
         loaders = [hr.Loader(IterableWrapper(range(9)).map(step), workers=2, start_method=METHOD) for _ in "ab"]
         iterators = list(map(iter, loaders))
-        print(*(next(items) for items in iterators for _ in range(4)), flush=True)
         try:
+            print(*(next(items) for items in iterators for _ in range(4)), flush=True)
             next(iterators[0])
         except KeyboardInterrupt:
             print(loaders[0].state_dict()["slots"], flush=True)
@@ -354,13 +370,13 @@ def test_no_worker_outlives_the_trainer(tmp_path, method, how):
     with subprocess.Popen([sys.executable, tmp_path / "trainer.py"], **options) as trainer:
         workers = set(map(int, trainer.stdout.readline().split()))
         assert len(workers) == 4
-        time.sleep(0.3)  # until it waits for the next item
+        assert eventually(lambda: state_of(trainer.pid) == "S")  # it waits for the next item
         if how == "kill":
             trainer.kill()
         else:
             os.killpg(trainer.pid, signal.SIGINT)
         output, errors = trainer.communicate(timeout=60)
-    assert eventually(lambda: not any(map(is_running, workers)))
+    assert eventually(lambda: set(map(state_of, workers)) == {"Z"})
     assert "Traceback" not in errors
     if how == "ctrl-c":
         assert output.strip() == "[[0, 1, 0, [3, 3], None], [1, 1, 0, [4, 4], None]]"

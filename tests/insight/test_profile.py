@@ -1,4 +1,4 @@
-"""Times are compared with what a planted step measured of itself, so a loaded machine changes both alike."""
+"""Steps of known lengths are planted, and timed on controlled clocks."""
 
 import copy
 import json
@@ -7,19 +7,23 @@ import os
 import pickle
 import queue
 import random
+import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from math import inf
 
 import numpy as np
 import pytest
 from support.archives import tar_of
+from support.clock import pass_for, spend, waiting_threads
+from support.dataloader2 import wait_until
 from support.insight import Planted, column, row
 from support.server import Hold, Server
 from support.steps import STEPS, RunningTotal
 
 import headrace as hr
+from headrace._insight import profiling, timers
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe
 from headrace.datapipes.map import MapDataPipe, SequenceWrapper
 
@@ -96,8 +100,13 @@ PLACES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_default_limit(monkeypatch):
+    monkeypatch.setattr(profiling, "_DEFAULT_SECONDS", inf)
+
+
 @pytest.fixture
-def planted(tmp_path):
+def planted(tmp_path, controlled_clocks):
     return Planted(tmp_path, "slow", 0.012), Planted(tmp_path, "light", 0.003)
 
 
@@ -111,7 +120,6 @@ def check_names(report, name, slow, light):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_names_a_planted_step_and_its_share(place, planted, tmp_path):
-    list(PLACES[place](id, id, tmp_path))  # so that imports and the index are out of the way
     slow, light = planted
     check_names(hr.profile(PLACES[place](slow.fn, light.fn, tmp_path)), "map(slow)", slow, light)
 
@@ -130,18 +138,33 @@ def test_time_in_other_code_of_the_users_lands_on_its_step(name, build, planted)
     check_names(hr.profile(build(slow.fn).map(light.fn)), name, slow, light)
 
 
-def test_a_step_that_computes_is_told_from_one_that_waits(tmp_path):
+def test_a_step_that_computes_is_told_from_one_that_waits(tmp_path, controlled_clocks):
     waiting = hr.profile(numbers(10).map(Planted(tmp_path, "waits", 0.01).fn))
     assert "threadpool_map" in waiting.to_dict()["advice"][0]
     slow, light = Planted(tmp_path, "slow", 0.012, busy=True), Planted(tmp_path, "light", 0.003, busy=True)
-    check_names(hr.profile(numbers().map(slow.fn).map(light.fn)), "map(slow)", slow, light)
+    computing = hr.profile(numbers().map(slow.fn).map(light.fn))
+    check_names(computing, "map(slow)", slow, light)
+    assert "Make map(slow) (step 2) cheaper" in computing.to_dict()["advice"][1]
 
 
-def test_a_thread_pool_is_charged_the_time_that_it_holds_the_rest_up(planted):
-    slow, _ = planted
-    report = hr.profile(numbers(48).threadpool_map(slow.fn, max_workers=4).batch(2))
+def test_on_the_real_clock_a_step_is_charged_its_sleep_and_no_more_than_the_run_took():
+    began = time.perf_counter()
+    report = hr.profile(IterableWrapper([0.01] * 10).map(time.sleep))
+    assert 0.09 < row(report, "map(sleep)")["own_seconds"] < time.perf_counter() - began
+
+
+def test_a_thread_pool_is_charged_the_time_that_it_holds_the_rest_up(controlled_clocks):
+    def hold_up():
+        wait_until(lambda: trainer in waiting_threads())
+        pass_for(trainer, 0.012)
+
+    def slow(_):
+        four_at_once.wait()
+
+    trainer, four_at_once = threading.get_ident(), threading.Barrier(4, hold_up)
+    report = hr.profile(numbers(48).threadpool_map(slow, max_workers=4).batch(2))
     assert report.to_dict()["bottleneck"]["name"] == "threadpool_map(slow)"
-    assert row(report, "threadpool_map(slow)")["own_seconds"] < slow.seconds / 1.5
+    assert row(report, "threadpool_map(slow)")["own_seconds"] == pytest.approx(48 / 4 * 0.012, rel=0.2)
     assert "max_workers" in str(report)
 
 
@@ -164,21 +187,26 @@ def test_says_when_every_lane_repeats_the_slow_step(planted):
     assert "above the sharding point" in advice[0]
 
 
-def test_items_that_are_slow_to_carry_are_the_bottleneck():
-    objects = [{"n": n} for n in range(20_000)]
-    with hr.Loader(numbers(40).map(lambda _: objects.copy()), workers=1, start_method="fork") as loader:
+class SlowToCarry:
+    def __reduce__(self):
+        spend(0.01, busy=True)
+        return spend, (0.02, True)
+
+
+def test_items_that_are_slow_to_carry_are_the_bottleneck(controlled_clocks):
+    with hr.Loader(numbers(40).map(lambda _: SlowToCarry()), workers=1, start_method="fork") as loader:
         facts = hr.profile(loader).to_dict()
     assert (facts["bottleneck"]["number"], "batch and collate" in facts["advice"][0]) == (None, True)
+    assert facts["transport_seconds"] == pytest.approx(40 * (0.01 + 0.02), rel=0.2)
 
 
-def test_a_download_is_charged_to_itself_and_a_stream_to_its_reader():
+def test_a_download_is_charged_to_itself_and_a_stream_to_its_reader(controlled_clocks):
     def held(name, data):
-        hold = Hold(1)
-        threading.Thread(target=lambda: (hold.reached.wait(), time.sleep(0.6), hold.release())).start()
+        hold, trainer = Hold(1), threading.get_ident()
+        threading.Thread(target=lambda: (hold.reached.wait(), pass_for(trainer, 0.6), hold.release())).start()
         return server.add(name, data, faults=[hold]).url
 
     with Server() as server:
-        list(hr.download(server.add("first.tar", tar_of({"a": b"1"})).url).unpack())  # imports
         cached = hr.profile(hr.download(held("a.tar", tar_of({"a": b"1\n"}))).unpack().readlines())
         streamed = hr.profile(hr.files(held("a.txt", b"1\n2\n")).readlines().batch(2))
     assert cached.to_dict()["bottleneck"]["name"] == "download(a.tar)"
@@ -196,7 +224,7 @@ def test_compares_the_wait_with_the_trainers_step(planted):
     assert facts["keeps_up"] is False
 
 
-def test_a_pipeline_that_keeps_up_is_no_bottleneck(tmp_path):
+def test_a_pipeline_that_keeps_up_is_no_bottleneck(tmp_path, controlled_clocks):
     report = hr.profile(numbers(8).prefetch(8), step=Planted(tmp_path, "train", 0.1).fn)
     assert report.to_dict()["keeps_up"] is True
     assert "The bottleneck is the trainer" in str(report)
@@ -213,15 +241,24 @@ def test_counts_items_and_bytes(tmp_path):
     assert (files, [round(rate * facts["seconds"]) for rate in others]) == (None, [100_000, 400_000, 400_000])
 
 
-def test_the_timers_time_is_not_charged_to_steps_that_do_nothing():
-    pipe = numbers(20_000)
+def test_the_timers_time_is_not_charged_to_steps_that_do_nothing(monkeypatch):
+    """On a clock that moves with each call and each return."""
+    pipe, now = numbers(20_000), 0
     for _ in range(10):
         pipe = pipe.set_length(20_000)
-    # On a thread, since at some depths of the stack Python allocates memory for each call.
-    with ThreadPoolExecutor(1) as thread:
-        runs = list(thread.map(lambda _: hr.profile(pipe, items=300).to_dict(), range(30)))
-    # One run that no other process interrupts is enough.
-    assert any(sum(s["own_seconds"] for s in run["steps"]) < run["overhead_seconds"] / 4 for run in runs)
+
+    def tick(*event):
+        nonlocal now
+        now += 1e-8
+
+    hr.profile(pipe, items=1)  # imports
+    monkeypatch.setattr(timers, "perf_counter", lambda: now)
+    sys.setprofile(tick)
+    try:
+        run = hr.profile(pipe, items=300).to_dict()
+    finally:
+        sys.setprofile(None)
+    assert sum(step["own_seconds"] for step in run["steps"]) < run["overhead_seconds"] / 4
 
 
 @pytest.mark.parametrize("name", STEPS)
@@ -318,7 +355,7 @@ def test_a_users_pipe_can_still_copy_its_input_and_use_its_iterator():
     assert seen == ["mint", 0, 1, 0, 1]
 
 
-def test_an_endless_pipe_ends_at_a_limit():
+def test_an_endless_pipe_ends_at_a_limit(patient):
     threads = set(threading.enumerate())
     facts = hr.profile(numbers().cycle().prefetch(2), items=100).to_dict()
     assert set(threading.enumerate()) <= threads
@@ -340,11 +377,17 @@ def test_a_pipe_that_never_gives_an_item_ends_at_the_time_limit(wrap):
     assert (facts["items"], facts["ended"]) == (0, False)
 
 
-def test_a_cache_that_the_limit_cuts_short_keeps_nothing(tmp_path):
+def test_a_cache_that_the_limit_cuts_short_keeps_nothing(tmp_path, controlled_clocks):
+    def chunk(path):
+        spend(0.01)
+        begun.update(tmp_path.iterdir())
+        return path, b"x"
+
+    begun = set()
     section = IterableWrapper([str(tmp_path / "a")]).on_disk_cache().flatmap(lambda path: [path] * 1000)
-    pipe = section.map(lambda path: time.sleep(0.01) or (path, b"x")).end_caching(same_filepath_fn=True)
+    pipe = section.map(chunk).end_caching(same_filepath_fn=True)
     assert hr.profile(pipe, seconds=0.2).to_dict()["items"] == 0
-    assert list(tmp_path.iterdir()) == []
+    assert begun and list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -82,7 +82,7 @@ def test_the_text_fits_100_columns_and_holds_no_control_characters(inspect, tmp_
     assert "\\udc80" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_the_slowest_box_is_the_darkest_and_says_so(tmp_path):
+def test_the_slowest_box_is_the_darkest_and_says_so(tmp_path, controlled_clocks):
     page = Page(
         hr.profile(IterableWrapper(range(9)).map(Planted(tmp_path, "slow", 0.02).fn).batch(3))._repr_html_()
     )

@@ -4,8 +4,10 @@ import json
 import sys
 import time
 import warnings
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch.utils.data.datapipes import iter as torch_pipes
@@ -146,13 +148,22 @@ def swapped():
 
 
 def late():
+    """The group gets its short timeout only after the first item, so that no other delay can trip it."""
+    new_group, made = torch.distributed.new_group, []
+
+    def patient_group(timeout, **options):
+        made.extend([timeout, new_group(timeout=timedelta(seconds=100), **options)])
+        return made[1]
+
     def hold_up(number):
+        if number:
+            torch.distributed.distributed_c10d._set_pg_timeout(*made)
         if RANK and number:
             wait_until(Path(FOLDER, "timed out").exists)
         return number
 
-    torch.distributed.barrier()
-    found = outcome(numbers().map(hold_up).fullsync(timeout=2))
+    with patch("torch.distributed.new_group", patient_group):
+        found = outcome(numbers().map(hold_up).fullsync(timeout=2))
     Path(FOLDER, "timed out").touch()
     return found
 

@@ -1,34 +1,31 @@
-"""A slow step that measures itself, and ways to look into a report."""
-
-import os
-import time
+"""A step that takes a known time, and ways to look into a report."""
 
 import headrace as hr
+from support.clock import control_clocks, spend
 
 
 class Planted:
-    """``fn`` takes about ``seconds`` a call. Every process notes how long it really took in a file."""
+    """``fn`` takes ``each`` seconds a call on the controlled clocks. All processes count the calls in a file."""
 
-    def __init__(self, folder, name, seconds, *, busy=False):
-        self.path = path = os.path.join(folder, f"{name}.times")
+    def __init__(self, folder, name, each, *, busy=False):
+        self.path, self.each = folder / f"{name}.calls", each
 
         def fn(item):
-            began = time.perf_counter()
-            log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-            while (left := began + seconds - time.perf_counter()) > 0:
-                if not busy:
-                    time.sleep(left)
-            os.write(log, b"%f\n" % (time.perf_counter() - began))
-            os.close(log)
+            spend(each, busy)
+            with self.path.open("ab") as calls:
+                calls.write(b".")
             return item
 
         fn.__name__ = name
         self.fn = fn
 
+    def __setstate__(self, state):
+        control_clocks()  # of a spawned worker
+        vars(self).update(state)
+
     @property
     def seconds(self):
-        with open(self.path) as file:
-            return sum(map(float, file))
+        return self.each * self.path.stat().st_size
 
 
 def row(report, name):
