@@ -118,3 +118,15 @@ def test_a_state_stored_by_the_first_release_goes_on():
     pipe = StatefulDataLoader(IterableWrapper(range(12)).shuffle(buffer_size=3).sharding_filter()).dataset
     pipe.load_state_dict({"headrace": stored})
     assert [list(pipe), list(pipe)] == [[5, 10, 11, 7, 9], [0, 1, 4, 3, 2, 7, 6, 5, 8, 10, 9, 11]]
+
+
+def test_the_output_of_a_split_that_skips_for_the_others_is_remembered():
+    def loader():
+        first, second = IterableWrapper(range(8)).map(lambda n: n // (1 - n % 2)).fork(2)
+        pipe = first.skip_errors(4).header(2).concat(IterableWrapper("xy"), second)
+        return StatefulDataLoader(pipe, batch_size=None)
+
+    first, later = loader(), loader()
+    head = list(islice(first, 5))
+    later.load_state_dict(first.state_dict())
+    assert head + list(iter(later)) == [0, 2, "x", "y", 0, 2, 4, 6]

@@ -46,7 +46,7 @@ class _Pass:
             self._cursor.run.shared.clear()
 
     def position(self) -> tuple[Mark, int]:
-        return (self._cursor.save(), 0) if self._between_items else (self._mark, self._skip)
+        return (self._cursor.whole_mark(), 0) if self._between_items else (self._mark, self._skip)
 
 
 class Checkpointed(IterDataPipe[T]):
