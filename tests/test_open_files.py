@@ -240,3 +240,19 @@ def test_dataloader2_gives_every_line_of_a_text_file_and_refuses_others(tmp_path
         pytest.raises(TypeError, match="files and locks in __iter__"),
     ):
         DataLoader2(lines_of(file).sharding_filter(), reading_service=service)
+
+
+class ByOffset(IterDataPipe):
+    def __init__(self, file):
+        self.files = [file]
+
+    def __iter__(self):
+        return (int(os.pread(self.files[0].fileno(), 501, 501 * number)) for number in NUMBERS)
+
+
+@pytest.mark.skipif(not hasattr(os, "pread"), reason="needs os.pread")
+@pytest.mark.parametrize("hosts", IN_ONE_PROCESS)
+def test_a_lanes_handle_on_a_plain_file_keeps_its_descriptor(tmp_path, hosts):
+    (tmp_path / "a").write_bytes(DATA)
+    with open(tmp_path / "a", "rb") as file, hr.Loader(ByOffset(file).sharding_filter(), **hosts) as loader:
+        assert list(loader) == NUMBERS

@@ -15,7 +15,7 @@ from headrace._core.errors import UsageError
 from headrace._core.settings import Limits
 from headrace._io.foreign import foreign_source, is_seekable
 from headrace._io.source import BLOCK, BytesSource, Source
-from headrace._io.stream import Stream
+from headrace._io.stream import Stream, source_of
 from headrace._io.text_stream import TextStream
 
 COPYABLE = (io.BytesIO, io.StringIO, Stream, TextStream)
@@ -50,7 +50,7 @@ def opener_of(file: Any) -> Callable[[], Any]:
         return partial(deepcopy, file)
     name, position = str(getattr(file, "name", "an open file")), position_of(file)
     if type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO and not file.writable():
-        return partial(Stream, _Shared(foreign_source(name, file)), position or 0)
+        return partial(_DiskHandle, _Shared(foreign_source(name, file)), position or 0, file)
     try:
         if isinstance(file.read(0), str):
             return _text_opener(name, file)
@@ -90,6 +90,22 @@ def _text_handle(content: Source, newline: str) -> TextStream:
     handle = TextStream(Stream(content), "utf-8", "surrogatepass", newline)
     handle.begun = True  # it has been decoded, so nothing is to be guessed or dropped
     return handle
+
+
+class _DiskHandle(Stream):
+    """Has the file's descriptor too, for ``os.pread``, ``mmap`` and the like."""
+
+    __slots__ = ("_file",)
+
+    def __init__(self, content: Source, position: int, file: Any) -> None:
+        super().__init__(content, position)
+        self._file = file
+
+    def fileno(self) -> int:
+        return self._file.fileno()  # type: ignore[no-any-return]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _DiskHandle:
+        return _DiskHandle(source_of(self), self.tell(), self._file)
 
 
 class _Shared(Source):
