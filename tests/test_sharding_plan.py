@@ -218,3 +218,22 @@ def test_len_is_what_each_rank_gets(lanes, world_size):
 def test_what_a_pipe_remembers_from_one_lane_is_not_given_by_each_of_several():
     cached = NUMBERS.map(int).in_memory_cache()
     assert in_lanes(cached, 1) == in_lanes(cached, 3) == list(range(12))
+
+
+ON_AN_ITERATOR = {
+    "map": lambda items: hr.datapipes.iter.Mapper(items, abs),
+    "sharding_filter": hr.datapipes.iter.ShardingFilter,
+    "mux": hr.datapipes.iter.Multiplexer,
+    "to_iter_datapipe": hr.datapipes.map.SequenceWrapper(range(8)).to_iter_datapipe,
+    "shuffle": lambda items: hr.datapipes.map.SequenceWrapper(range(8)).shuffle(indices=items),
+}
+
+
+@pytest.mark.parametrize("build", ON_AN_ITERATOR.values(), ids=ON_AN_ITERATOR)
+def test_lanes_in_one_process_refuse_to_share_a_bare_iterator(build):
+    with pytest.raises(hr.HeadraceError, match="can be read only once"):
+        list(hr.Loader(build(iter(range(8))), lanes=2))
+    ranks = [
+        hr.Loader(build(iter(range(8))), seed=1, rank=rank, world_size=2, uneven="keep") for rank in (0, 1)
+    ]
+    assert sorted([*ranks[0], *ranks[1]]) == list(range(8))

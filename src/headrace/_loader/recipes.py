@@ -34,9 +34,11 @@ class Recipe:
 
 
 class Order(NamedTuple):
-    """Attributes:
-    dealt: This rank's first position and the world size, if items are dealt by position. The lanes are
-        then this rank's alone. See ``positions``.
+    """What the lanes of one epoch have in common.
+
+    Attributes:
+        dealt: This rank's first position and the world size, if items are dealt by position. The lanes are
+            then this rank's alone. See ``positions``.
         is_only_lane: This rank has no other.
     """
 
@@ -93,8 +95,11 @@ class LaneRecipe(Recipe):
         return cursors
 
     def _new_graph(self, order: Order, lane: int, alone: bool) -> Graph:
-        pipe = self._pipe if alone or order.is_only_lane else self._open_files().with_own_handles(order.plan)
-        return lane_graph(pipe, order, lane, not alone)
+        if alone or order.is_only_lane:
+            return lane_graph(self._pipe, order, lane, not alone)
+        graph = lane_graph(self._open_files().with_own_handles(order.plan), order, lane, has_company=True)
+        _refuse_shared_iterators(graph)
+        return graph
 
 
 def cursor_at(graph: Graph, order: Order, slot: Slot) -> Cursor:
@@ -163,6 +168,18 @@ def check_can_be_lanes(graph: Graph, world_size: int) -> None:
     for items in (node.iterable for node, _, _ in graph.scan().values() if isinstance(node, IterableWrapper)):
         if isinstance(items, Iterator) and not can_be_read_again(items):
             raise _read_once("The source of IterableWrapper", items)
+
+
+def _refuse_shared_iterators(graph: Graph) -> None:
+    """Some built-in pipes take a bare iterator. Lanes in one process would each get a part, and divide that."""
+    points, sharded = sharding_points(graph)
+    for key, (node, _, _) in graph.scan().items():
+        if (key in sharded and node not in points) or is_users(node) or isinstance(node, IterableWrapper):
+            continue
+        for name, value in vars(node).items():
+            for each in value if isinstance(value, tuple) and name == "datapipes" else [value]:
+                if isinstance(each, Iterator) and not name.startswith("_"):
+                    raise _read_once(f"{type(node).__name__}.{name}", each)
 
 
 def _read_once(what: str, value: object) -> UsageError:
