@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     from headrace._io.selection import Blocks
 
 
+def warn_of_no_match(masks: Iterable[str], archive: str, member: str) -> None:
+    warn(
+        f"No member of the archives read matches {', '.join(map(repr, masks))}; {archive} has {member!r}, for "
+        "one. A mask must match a member's whole path; begin it with * to match the end."
+    )
+
+
 class MemberReader(IterDataPipe[tuple[str, Stream]]):
     _itemwise = True
     _kind: ClassVar[str | None] = None
@@ -33,7 +40,8 @@ class MemberReader(IterDataPipe[tuple[str, Stream]]):
         from headrace._io.archives import member_blocks
         from headrace._io.selection import Selection
 
-        found, unmatched = cursor.saved is not None, ""
+        found = cursor.saved is not None
+        unmatched: tuple[str, str] | None = None
 
         def begin(item: Any, position: int | None) -> Reading[tuple[str, Any]]:
             path, source = self._archive(item)
@@ -52,16 +60,13 @@ class MemberReader(IterDataPipe[tuple[str, Stream]]):
                 finally:
                     found = found or selection.matched
                     if selection.unmatched:
-                        unmatched = f"{path} has {selection.unmatched!r}"
+                        unmatched = path, selection.unmatched
 
             return Reading(path, blocks(), source.stamp, lambda at, records, index: records[index][0])
 
         def warn_if_none_matched() -> Iterator[Any]:
             if unmatched and not found:
-                warn(
-                    f"No member of the archives read matches {', '.join(map(repr, masks))}; {unmatched}, for "
-                    "one. A mask must match a member's whole path; begin it with * to match the end."
-                )
+                warn_of_no_match(masks, *unmatched)
             yield from ()
 
         members = read_each(cursor, archives, begin)

@@ -15,6 +15,10 @@ from headrace._pipes.batching import check_sizes
 from headrace._pipes.reading import Reading, named_data, named_stream, read_each
 
 CHUNKS = (bytes, str, bytearray, memoryview)
+LEFT_OUT_AS_EMPTY = (
+    "{} is empty, and read_from_stream leaves out empty files, so its sample lacks that key, as may others. "
+    "To keep them, leave read_from_stream out, and call .read() on the members."
+)
 
 
 def is_chunk(item: Any) -> bool:
@@ -69,10 +73,7 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
                 cursor.failed(error)
                 continue
             if not met_empty and self._feeds_samples(cursor):
-                warn(
-                    f"{name} is empty, and read_from_stream leaves out empty files, so its sample lacks that key, "
-                    "as may others. To keep them, leave read_from_stream out, and call .read() on the members."
-                )
+                warn(LEFT_OUT_AS_EMPTY.format(name))
             met_empty = True
 
     def _feeds_samples(self, cursor: Cursor) -> bool:

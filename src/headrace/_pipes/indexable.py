@@ -12,10 +12,16 @@ from headrace._core.graph import Graph, Node
 from headrace._core.rewiring import clone
 from headrace._index.origins import WHOLE, NotIndexableError, Origin
 from headrace._io.patterns import mask_list
-from headrace._pipes.archives import ArchiveReader, MemberReader, TarArchiveLoader, ZipArchiveLoader
+from headrace._pipes.archives import (
+    ArchiveReader,
+    MemberReader,
+    TarArchiveLoader,
+    ZipArchiveLoader,
+    warn_of_no_match,
+)
 from headrace._pipes.buckets import AISFileLister, AISFileLoader, S3FileLister, S3FileLoader
 from headrace._pipes.cached_step import CachedStep
-from headrace._pipes.chunks import StreamReader
+from headrace._pipes.chunks import LEFT_OUT_AS_EMPTY, StreamReader
 from headrace._pipes.combining import Concater, Multiplexer
 from headrace._pipes.csv_rows import CSVDictParser, CSVParser
 from headrace._pipes.decompressing import Bz2FileLoader, Decompressor, XzFileLoader
@@ -60,13 +66,7 @@ _WHAT_CAN = (
     "parse_csv_as_dict, parse_jsonl or parse_parquet."
 )
 
-_FAULTS = {
-    **FAULTS,
-    "empty": (
-        "{} is empty, and read_from_stream leaves out empty files, so its sample lacks that key, as may "
-        "others. To keep them, leave read_from_stream out, and call .read() on the members."
-    ),
-}
+_FAULTS = {**FAULTS, "empty": LEFT_OUT_AS_EMPTY}
 
 
 class Chain(NamedTuple):
@@ -114,11 +114,7 @@ class Chain(NamedTuple):
             if fault in _FAULTS:
                 warn(_FAULTS[fault].format(os.path.join(archive, name)))
             elif fault == "unmatched" and all(fault in noted for noted in notes):
-                masks = ", ".join(map(repr, mask_list(self.reader.masks)))
-                warn(
-                    f"No member of the archives read matches {masks}; {archive} has {name!r}, for one. "
-                    "A mask must match a member's whole path; begin it with * to match the end."
-                )
+                warn_of_no_match(mask_list(self.reader.masks), archive, name)
 
 
 def warn_of_unseen_edits(parts: Sequence[Part]) -> None:
@@ -196,5 +192,5 @@ def _samples(
     members: Iterable[tuple[str, Any]], note: Callable[[str, str], object] | None = None
 ) -> Iterator[dict[str, Any]]:
     samples = WebDataset(IterableWrapper(members, deepcopy=False))
-    samples._note = note
+    samples._taker_of_faults = note
     return _alone(samples)

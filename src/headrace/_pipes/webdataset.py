@@ -36,7 +36,9 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
     [{'__key__': 'a/1', '.jpg': 'image', '.seg.png': 'mask'}, {'__key__': 'a/2', '.jpg': ''}]
     """
 
-    _note: Callable[[str, str], object] | None = None  # takes a fault and a name, in place of a warning
+    _taker_of_faults: Callable[[str, str], object] | None = (
+        None  # gets a kind and a name, in place of a warning
+    )
 
     def __init__(self, source_datapipe: IterDataPipe[Any]) -> None:
         self.source_datapipe = source_datapipe
@@ -55,7 +57,7 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
         current = first = ""
         cursor.save, cursor.where = lambda: (mark, since), lambda: current or upstream.where()
         replay(items, since, "WebDataset")
-        order = _OrderCheck(self._note)
+        order = _OrderCheck(self._taker_of_faults)
         for item in items:
             try:
                 path, data = item
