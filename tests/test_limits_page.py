@@ -72,6 +72,7 @@ READERS_OF_SAMPLES = [
     "external/test_golden_sources.py::test_a_stored_checkpoint_resumes[mnist]",
     "external/test_parquet_rows.py::test_a_stored_checkpoint_resumes",
     "external/test_store_urls.py::test_stored_checkpoints_resume",
+    "test_copied_inputs.py::test_a_stored_digest_is_read",
     "test_copies.py::test_a_stored_copy_listing_and_ledger_are_read",
     "test_dataloader2_state.py::test_states_stored_by_the_first_release_go_on",
     "test_global_shuffle.py::test_a_stored_checkpoint_resumes",
@@ -79,6 +80,7 @@ READERS_OF_SAMPLES = [
     "test_golden_files.py",
     "test_golden_mixing.py",
     "test_index_cache.py::test_a_stored_index_is_read_as_it_is",
+    "test_skipping.py::test_a_stored_checkpoint_says_which_output_skips",
 ]
 WATCHED_PYTEST = """
 import sys, pytest
