@@ -10,7 +10,7 @@ import random
 import sys
 import threading
 import time
-from itertools import islice
+from itertools import count, islice
 from math import inf
 
 import numpy as np
@@ -145,6 +145,12 @@ def test_a_step_that_computes_is_told_from_one_that_waits(tmp_path, controlled_c
     computing = hr.profile(numbers().map(slow.fn).map(light.fn))
     check_names(computing, "map(slow)", slow, light)
     assert "Make map(slow) (step 2) cheaper" in computing.to_dict()["advice"][1]
+
+
+@pytest.mark.parametrize(("given_up", "taken", "waits"), [(0, 1, False), (1, 1, True), (0, 0, True)])
+def test_a_step_that_only_loses_its_core_is_not_said_to_wait(given_up, taken, waits, planted, monkeypatch):
+    monkeypatch.setattr(timers, "_switches", zip(count(0, given_up), count(0, taken), strict=True).__next__)
+    assert ("mostly waits" in str(hr.profile(numbers(4).map(planted[0].fn)))) == waits
 
 
 def test_on_the_real_clock_a_step_is_charged_its_sleep_and_no_more_than_the_run_took():

@@ -24,6 +24,7 @@ def control_clocks(assign=setattr):
     for module in (timers, trial):
         assign(module, "perf_counter", lambda: _read(time.perf_counter, _passed))
         assign(module, "thread_time", lambda: _read(time.thread_time, _computed))
+    assign(timers, "_switches", lambda: (0, 0))
     assign(time, "sleep", _counted_sleep)
     assign(ProcessWorker, "receive", _counted_receive)
     assign(profiling, "_DEFAULT_SECONDS", inf)

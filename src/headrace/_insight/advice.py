@@ -57,7 +57,7 @@ def advice(step: Step, trial: Trial, in_every_lane: bool) -> list[str]:
 
 
 def _is_mostly_idle(tally: Tally) -> bool:
-    return tally.idle > _MOSTLY_IDLE * tally.seconds
+    return tally.idle - tally.crowded_out > _MOSTLY_IDLE * (tally.seconds - tally.crowded_out)
 
 
 def _less_waiting(step: Step, trial: Trial) -> str:

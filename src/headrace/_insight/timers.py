@@ -5,12 +5,14 @@ At any moment a thread is in one step. Each call for an item, and each return, h
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
+from importlib.util import find_spec
 from math import inf
 from statistics import fmean, median
 from time import perf_counter, thread_time
@@ -29,6 +31,19 @@ _LONG_TURN = 50e-6  # asking for CPU time takes a system call, so it is done onl
 _WIDEST_SAMPLING = 61  # a prime, so that kinds of item that alternate are all weighed
 _WEIGHINGS_A_PROBE, _PROBED_ITEMS = 16, 48
 
+if sys.platform == "linux" and find_spec("resource"):
+    from resource import RUSAGE_THREAD, getrusage
+
+    def _switches() -> tuple[int, int]:
+        """Return how often this thread has given its core up, and how often it was taken away."""
+        usage = getrusage(RUSAGE_THREAD)
+        return usage.ru_nvcsw, usage.ru_nivcsw
+
+else:
+
+    def _switches() -> tuple[int, int]:
+        return 0, 0
+
 
 class TimeUp(BaseException):
     """Ends a run in which no item comes. It is no ``Exception``, so nothing skips it or takes it for the end."""
@@ -43,6 +58,7 @@ class Tally:
         overhead: The timers' time, once it has been taken out of ``seconds``.
         weighed: How many items ``bytes`` stands for.
         streams: How many samples held a stream.
+        crowded_out: The part of ``idle`` in which it waited for nothing but a core.
     """
 
     seconds: float = 0
@@ -53,6 +69,7 @@ class Tally:
     weighed: int = 0
     bytes: float = 0
     streams: int = 0
+    crowded_out: float = 0
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
@@ -66,7 +83,7 @@ class Clock:
         self.current, self.deadline = self.tallies[OUTSIDE], deadline
         self.probes: deque[tuple[float, float]] = deque(maxlen=20_000)
         self._weighings = 0
-        self._cpu_then = thread_time()
+        self._cpu_then, self._switches_then = thread_time(), _switches()
         self._since = self._then = perf_counter()
 
     def hand_to(self, tally: Tally) -> Tally:
@@ -76,9 +93,11 @@ class Clock:
         last.turns += 1
         self.current, self._since = tally, now
         if turn > _LONG_TURN:
-            cpu = thread_time()
-            last.idle += min(turn, (now - self._then) - (cpu - self._cpu_then))
-            self._cpu_then = cpu
+            cpu, switches = thread_time(), _switches()
+            last.idle += (idle := min(turn, (now - self._then) - (cpu - self._cpu_then)))
+            if switches[0] == self._switches_then[0] and switches != self._switches_then:
+                last.crowded_out += idle
+            self._cpu_then, self._switches_then = cpu, switches
             self._since = self._then = perf_counter()
         return last
 
