@@ -7,13 +7,14 @@ import json
 import shutil
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from benchmarks.inputs import Inputs
 from benchmarks.machine import hardware
 from benchmarks.report import figure, table
-from benchmarks.runner import Runner, runner_for
+from benchmarks.runner import REPOSITORY, Runner, runner_for
 from benchmarks.workload import Workload
 from benchmarks.workloads import WORKLOADS
 
@@ -23,7 +24,7 @@ LINEAR = 13
 FLAT, FLAT_SLACK_MIB = 1.5, 8
 HEADER = ["Workload", "Seconds", "At 10 times", "Ratio", "Memory (MiB)", "At 10 times", "Ratio", "Result"]
 
-# An input is kept for the rows of its line. The resume and Caltech rows compare sizes themselves.
+# An input is kept for the rows of its line, and so are the services that the first of them needs.
 GROUPS = [
     ["ints"],
     ["small.tar", "old-small.tar", "index-small.tar", "indexed-small.tar"],
@@ -36,11 +37,14 @@ GROUPS = [
     ["index-data.jsonl"],
     ["data.csv", "index-data.csv"],
     ["download"],
-    ["unpack", "shuffled-jpeg.tar.gz"],
+    ["unpack", "shuffled-jpeg.tar.gz", "indexed-jpeg.tar.gz"],
+    ["stream-http", "stream-s3", "stream-http-alone", "stream-s3-alone"],
+    ["caltech101", "caltech101-gzip"],
     ["mix", "pack-concat", "pack-best-fit"],
     ["workers-ints"],
     ["workers-arrays"],
     ["workers-jpegs"],
+    ["resume"],
 ]
 
 # The trials of a row, at each size.
@@ -82,6 +86,14 @@ def measure(runner: Runner, workload: Workload) -> Sizes:
     return sizes
 
 
+def measure_group(runner: Runner, workloads: list[Workload]) -> dict[str, Sizes]:
+    with ExitStack() as running:
+        running.callback(shutil.rmtree, runner.root / "enlarged", ignore_errors=True)
+        for size in SIZES:
+            running.enter_context(workloads[0].services(Inputs(runner.root, runner.server, False, size)))
+        return {workload.name: measure(runner, workload) for workload in workloads}
+
+
 def main() -> int:
     names = [name for group in GROUPS for name in group]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
@@ -94,12 +106,13 @@ def main() -> int:
         parser.error("Memory is read from /proc, so this needs Linux.")
     if not arguments.fixtures.is_dir():
         parser.error(f"{arguments.fixtures} is not a folder. Write it with benchmarks.make_fixtures.")
+    sys.path.insert(0, str(REPOSITORY / "src"))  # the Caltech input takes its categories from headrace
     rows = {}
     with runner_for(arguments.fixtures, {"own": sys.executable}) as runner:
         tempfile.tempdir = str(runner.root)
         for group in GROUPS:
-            rows |= {name: measure(runner, WORKLOADS[name]) for name in group if name in arguments.only}
-            shutil.rmtree(runner.root / "enlarged", ignore_errors=True)
+            if chosen := [WORKLOADS[name] for name in group if name in arguments.only]:
+                rows |= measure_group(runner, chosen)
     print(table(HEADER, (cells(name, sizes) for name, sizes in rows.items())))
     if arguments.json:
         arguments.json.write_text(json.dumps({"machine": hardware(), "trials": rows}, indent=1) + "\n")

@@ -30,7 +30,10 @@ def _write(root, count):
         category = categories[index * len(categories) // count]
         image, annotation = io.BytesIO(), io.BytesIO()
         texture.crop((x, y, x + 300, y + 200)).save(image, "JPEG", quality=70)
-        shapes = {"box_coord": np.uint16([[1, 199, 2, index]]), "obj_contour": rng.random((2, 20 + x % 40))}
+        shapes = {
+            "box_coord": np.uint16([[1, 199, 2, index % 2**16]]),
+            "obj_contour": rng.random((2, 20 + x % 40)),
+        }
         scipy.io.savemat(annotation, shapes)
         members[IMAGES].append((f"{IMAGES}/{category}/image_{index:04d}.jpg", image.getvalue()))
         members[ANNOTATIONS].append(
@@ -56,7 +59,7 @@ def _pack(path, members, mode, **options):
 
 
 def caltech_shaped(inputs):
-    root = inputs.root / f"caltech-{inputs.count(SAMPLES)}"
+    root = inputs.root / ("enlarged" if inputs.scale else "") / f"caltech-{inputs.count(SAMPLES)}"
     if not root.exists():  # the first trial writes it for all
         _write(draft := root.with_suffix(".draft"), inputs.count(SAMPLES))
         draft.rename(root)

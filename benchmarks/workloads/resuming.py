@@ -26,7 +26,7 @@ class Shards(NamedTuple):
 
 def _shards(inputs):
     paths = [inputs.file(f"tiny-shards/{shard:02d}.tar") for shard in range(SHARDS)]
-    return Shards(paths, MINIATURE_RECORDS if inputs.tiny else MEMBERS)
+    return Shards(paths, MINIATURE_RECORDS if inputs.tiny else inputs.count(MEMBERS))
 
 
 def _ten_times(shards):

@@ -40,15 +40,16 @@ class Shards(NamedTuple):
 
 
 def _shards(inputs, count):
-    files = {}
-    with tarfile.open(inputs.file("jpeg.tar")) as images:
+    """At a larger scale, the same shards are there many times over."""
+    shards = []
+    with tarfile.open(inputs._replace(scale=0).file("jpeg.tar")) as images:
         members = images.getmembers()
         for number in range(count):
             with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as archive:
                 for member in members[number::count]:
                     archive.addfile(member, images.extractfile(member))
-            files[f"{number:03}.tar"] = shard.getvalue()
-    return files
+            shards.append(shard.getvalue())
+    return {f"{number:03}.tar": shards[number % count] for number in range(inputs.count(count))}
 
 
 @contextmanager
@@ -58,13 +59,15 @@ def buckets(inputs):
         bucket.serving(_shards(inputs._replace(tiny=True), MINIATURE_SHARDS)) as miniature,
         bucket.serving(_shards(inputs, SHARDS)) as full,
     ):
-        (inputs.root / "buckets").write_text(f"{miniature} {full}")
+        (inputs.root / f"buckets-{inputs.scale}").write_text(f"{miniature} {full}")
         yield
 
 
 def served(inputs, workers):
-    miniature, full = (inputs.root / "buckets").read_text().split()
-    return Shards(miniature, MINIATURE_SHARDS, workers) if inputs.tiny else Shards(full, SHARDS, workers)
+    miniature, full = (inputs.root / f"buckets-{inputs.scale}").read_text().split()
+    if inputs.tiny:
+        return Shards(miniature, MINIATURE_SHARDS, workers)
+    return Shards(full, inputs.count(SHARDS), workers)
 
 
 def _length(sample):
@@ -133,6 +136,7 @@ ROWS = [
         target=2,
         consume=lambda batches: [length for batch in batches for length in batch],
         checksum=in_any_order,
+        workers=workers,
         services=buckets,
         same_peers_as=f"stream-http{suffix}" if route == "s3" else None,
     )
