@@ -31,7 +31,7 @@ _TABLES = [
         "tags": pa.array([[("k", 1)], [], None], pa.map_(pa.string(), pa.int8())),
     },
 ]
-_INDEX, _DAMAGED_COPY, _FORGED_COPY = _CHANGES = range(3)
+_INDEX, _DAMAGED_COPY, FORGED_COPY = _CHANGES = range(3)
 
 
 def _parquet(columns: dict) -> bytes:
@@ -39,7 +39,7 @@ def _parquet(columns: dict) -> bytes:
     return file.getvalue()
 
 
-_CHOICES = [((_parquet(columns), "parquet"), change) for columns in _TABLES for change in _CHANGES]
+CHOICES = [((_parquet(columns), "parquet"), change) for columns in _TABLES for change in _CHANGES]
 
 
 @cache
@@ -51,27 +51,27 @@ def _copy(case: Case) -> tuple[Path, bytes]:
 def check(data: bytes) -> bool:
     if not data:
         return False
-    (case, change), body = _CHOICES[data[0] % len(_CHOICES)], data[1:]
+    (case, change), body = CHOICES[data[0] % len(CHOICES)], data[1:]
     (index_path, index, _), (path, copy) = built(*case), _copy(case)
     if change == _INDEX:
         replace(path, copy)
         return indexes.check_index(case, body)
     sound, text = parts(copy)
     copy = sealed(body, text)
-    if change == _FORGED_COPY:
+    if change == FORGED_COPY:
         about = {"size": len(body), "crc": zlib.crc32(body)}
         copy = amended(copy, **about)
         index = amended(index, copy=json.loads(parts(index)[1])["copy"] | about)
     replace(path, copy)
     replace(index_path, index)
-    return judge(case, change == _FORGED_COPY and body != sound)
+    return judge(case, change == FORGED_COPY and body != sound)
 
 
 def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
     """Often change a few bytes of a sound copy. Compiled code parses that, so coverage is no guide there."""
-    if original and _CHOICES[original[0] % len(_CHOICES)][1] == _INDEX and random.random() < 0.6:
+    if original and CHOICES[original[0] % len(CHOICES)][1] == _INDEX and random.random() < 0.6:
         return indexes.reshape(mutated, original, random)
-    number = random.choice([number for number, (_, change) in enumerate(_CHOICES) if change != _INDEX])
+    number = random.choice([number for number, (_, change) in enumerate(CHOICES) if change != _INDEX])
     data = bytearray(_seed(number))
     for _ in range(random.randint(1, 3)):
         data[random.randrange(1, len(data))] = random.choice((0, 1, 0x7F, 0xFF, random.randrange(256)))
@@ -79,8 +79,8 @@ def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:
 
 
 def _seed(number: int) -> bytes:
-    case, change = _CHOICES[number]
+    case, change = CHOICES[number]
     return bytes([number]) + (indexes.seed_of(case) if change == _INDEX else parts(_copy(case)[1])[0])
 
 
-PARQUET_INDEX = Target(lambda: map(_seed, range(len(_CHOICES))), check, reshape)
+PARQUET_INDEX = Target(lambda: map(_seed, range(len(CHOICES))), check, reshape)
