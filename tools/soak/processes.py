@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import os
+import re
 import signal
 import sys
 import time
@@ -67,7 +68,18 @@ def dump_stacks(pids: list[int]) -> None:
     for pid in pids:
         print(f"Process {pid}:", file=sys.stderr, flush=True)
         send(pid, signal.SIGUSR1)
-        time.sleep(0.2)
+        for _ in range(50):
+            time.sleep(0.2)
+            if not _has_yet_to_handle(pid, signal.SIGUSR1):
+                break
+
+
+def _has_yet_to_handle(pid: int, number: int) -> bool:
+    """A signal is pending until its handler begins, and blocked until that ends."""
+    with suppress(OSError):
+        masks = re.findall(r"(?:ShdPnd|SigBlk):\s*(\w+)", Path("/proc", str(pid), "status").read_text())
+        return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
+    return False
 
 
 def end_descendants() -> None:
