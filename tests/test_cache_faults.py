@@ -101,9 +101,8 @@ def test_kill_9_in_mid_download_frees_a_process_that_waits_for_it(iwslt):
     iwslt.file.faults = [hold := Hold(120_000)]
     first = iwslt.start("read")
     assert hold.reached.wait(60)
-    second = iwslt.start("read_together")
-    second.stderr.readline()
-    print(file=second.stdin, flush=True)
+    second = iwslt.start("read_saying_when_locked_out")
+    assert second.stderr.readline() == "locked out\n"
     first.kill()
     first.communicate()
     assert cache_user.result(second)["pairs"] == AS_JSON

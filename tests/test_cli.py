@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -15,12 +16,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.archives import tar_of, zip_of
 from support.command import COMMAND, as_process, headrace, on_terminal, write
-from support.server import Hold, Server
+from support.server import Hold
 
 import headrace as hr
 from headrace._cli.output import escaped
 from headrace.datasets import text, vision
 
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs terminals and signals")
 PAGE = Path(__file__).parent.parent / "docs" / "command.md"
 COMMANDS = ["get", "ls", "peek", "index", "datasets", "cache", "explain", "profile", "run"]
@@ -33,17 +35,6 @@ pipe = hr.files("data/reviews.jsonl.gz").decompress().parse_jsonl().indexed().sh
 def make_loader():
     return hr.Loader(pipe, seed=7)
 """
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def server():
-    with Server() as server:
-        yield server
 
 
 def sha256(data):
@@ -192,8 +183,9 @@ def test_ctrl_c_ends_a_download_quietly_and_the_next_goes_on(server):
     data, hold = os.urandom(8 << 20), Hold(6 << 20)
     arguments = ["get", server.add("a.bin", data, faults=[hold]).url, "--sha256", sha256(data), "-o", "out"]
     with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as get:
-        while get.poll() is None and not any(part.stat().st_size for part in Path().glob("out/.*-part")):
-            hold.reached.wait(0.01)
+        while [part.stat().st_size for part in Path().glob("out/.*-part")] != [hold.at]:
+            assert get.poll() is None
+            time.sleep(0.01)
         get.send_signal(signal.SIGINT)
         assert (get.communicate(), get.returncode) == ((b"", b""), 130)
     (path,) = headrace(*arguments).lines

@@ -14,25 +14,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.archives import tar_of, zip_of
 from support.command import as_process, headrace, write
-from support.server import Repeated, Server
+from support.server import Repeated
 from support.tfrecord import example, framed
 
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 JPEG = b"\xff\xd8\xff\xe0" + bytes(996)
 INNER = zip_of({"x.csv": "id;name\n1;Zoë\n", "deep/er.tar": tar_of({"z.txt": b"z\n"})})
 OUTER = gzip.compress(tar_of({"./a.txt": b"a\n", "sub/b[1].txt": b"b\n", "sub/inner.zip": INNER}))
 ALL = ["a.txt", "sub/b[1].txt", "sub/inner.zip"]
 NESTED = ["sub/inner.zip/x.csv", "sub/inner.zip/deep/er.tar"]
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def server():
-    with Server() as server:
-        yield server
 
 
 def ls(*arguments):

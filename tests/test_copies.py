@@ -11,9 +11,11 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,7 +27,7 @@ from support.corpus import tar_of
 from support.server import Cut, Hold, Server, Status
 
 import headrace as hr
-from headrace._store import copy_source, shelf
+from headrace._store import copy_source, filling, listings, shelf
 from headrace._store.copies import Copies
 from headrace._store.layout import make_key
 from headrace.testing import check_resume
@@ -34,12 +36,25 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs file lock
 MB = 1 << 20
 DATA = random.Random(0).randbytes(3 * MB)
 MEMBERS = {f"{n}.bin": random.Random(n).randbytes(MB + n) for n in range(5)}
+WAITS = [
+    (copy_source, "_PATIENCE_SECONDS"),
+    (filling, "_LINGER_SECONDS"),
+    (filling, "_SILENT_SECONDS"),
+    (listings, "_PATIENCE_SECONDS"),
+]
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """No download or listing is given up on because the machine is slow."""
+    for module, name in WAITS:
+        monkeypatch.setattr(module, name, 60)
 
 
 @pytest.fixture
-def server():
-    with Server() as server:
-        yield server
+def distinct_times(monkeypatch):
+    """Uses are ten seconds apart, which any file system can tell, and too late for a read to change them."""
+    monkeypatch.setattr(time, "time_ns", count(time.time_ns() + 10**12, 10**10).__next__)
 
 
 @pytest.fixture
@@ -66,7 +81,8 @@ def start():
     children = []
 
     def start(url, program):
-        head = f"import headrace as hr\n((_, stream),) = hr.files({url!r}, cache=True)\n"
+        head = "".join(f"import {module.__name__} as module; module.{name} = 60\n" for module, name in WAITS)
+        head += f"import headrace as hr\n((_, stream),) = hr.files({url!r}, cache=True)\n"
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
         children.append(subprocess.Popen([sys.executable, "-uc", head + program], text=True, **pipes))
         return children[-1]
@@ -168,7 +184,9 @@ def test_an_index_and_its_items_need_no_network_the_second_time(kind):
     assert epoch() == MEMBERS
 
 
-def test_a_break_does_not_wait_for_a_silent_server(server):
+def test_a_break_does_not_wait_for_a_silent_server(server, monkeypatch):
+    monkeypatch.setattr(filling, "_SILENT_SECONDS", 0.5)
+    monkeypatch.setattr(filling, "_LINGER_SECONDS", 3600)
     file = server.add("a", b"line\n" * MB, faults=[hold := Hold(3 * MB)])
     assert next(iter(hr.files(file.url, cache=True).readlines()))[1] == b"line"
     hold.release()
@@ -249,11 +267,13 @@ def test_a_forked_child_follows_its_parents_download(server, start):
 import os, zlib
 first = stream.read(9)
 if os.fork():
-    print("forked"), os.wait()
+    os.wait()
 else:
+    first += stream.read(1_500_000)
+    print("following")
     print(zlib.crc32(first + stream.read()))
 """
-    assert (child := start(url, program)).stdout.readline().strip() == "forked"
+    assert (child := start(url, program)).stdout.readline().strip() == "following"
     hold.release()
     assert int(child.stdout.read()) == zipfile.crc32(DATA)
     assert len(server.requests) == 1
@@ -331,7 +351,7 @@ def kept(urls):
     return "".join(url[-1] for url in urls if copy_of(url).exists())
 
 
-def test_the_least_recently_used_is_evicted(server):
+def test_the_least_recently_used_is_evicted(server, distinct_times):
     a, b, c, d, e = urls = [server.add(name, bytes(10_000)).url for name in "abcde"]
     for url in (a, b, c, a, d):
         read(url, "35 kB")
@@ -344,7 +364,7 @@ def test_what_a_live_process_reads_is_not_evicted(server, start):
     a, b, c = urls = [server.add(name, bytes(10_000)).url for name in "abc"]
     child = start(a, "print(len(stream.read())); input()")
     child.stdout.readline()
-    (mine := handle(b)).read(1)
+    (mine := handle(b)).read(9_999)  # so near the end, it waits until the copy is whole
     assert read(c, 25_000) == bytes(10_000)
     assert kept(urls) == "ab"
     child.kill(), child.wait()
@@ -358,7 +378,7 @@ def test_a_file_that_cannot_fit_is_streamed(server, folder, chunked):
     assert not kept([url]) and not list(folder.glob("partial/*"))
 
 
-def test_with_no_limit_half_of_the_free_space_is_left(server, monkeypatch):
+def test_with_no_limit_half_of_the_free_space_is_left(server, monkeypatch, distinct_times):
     urls = [server.add(name, bytes(10_000)).url for name in "abc"]
     usage = shutil.disk_usage(".")
     monkeypatch.setattr(
@@ -421,15 +441,17 @@ def test_five_times_the_limit_streams_for_three_epochs_within_it(server, folder)
     def watch():
         while not over.wait(0.001):
             sizes.append(size_of(folder))
+        sizes.append(size_of(folder))
 
     names = hr.files([file.url for file in files], cache=True, cache_limit=limit).shuffle().sharding_filter()
     pipe = names.load_from_archive().shuffle(buffer_size=5).read_from_stream()
     with hr.Loader(pipe, workers=2, seed=0) as loader, ThreadPoolExecutor(1) as pool:
-        pool.submit(watch)
+        watching = pool.submit(watch)
         try:
             epochs = [sorted((name.rpartition("/")[2], data) for name, data in loader) for _ in range(3)]
         finally:
             over.set()
+        watching.result()
     assert epochs == [sorted(pair for shard in shards for pair in shard.items())] * 3
     assert limit / 2 < max(sizes) <= limit
 
@@ -449,7 +471,7 @@ def test_a_kept_listing_stands_in_only_for_a_store_that_cannot_be_reached(monkey
         copies.listing("k", failing(PermissionError()))
     assert copies.listing("k", failing(ConnectionError())) == [2]
 
-    monkeypatch.setattr("headrace._store.listings._PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(listings, "_PATIENCE_SECONDS", 0.05)
     copies.listing("silent", lambda: [3])
     answer = threading.Event()
     assert copies.listing("silent", lambda: answer.wait() and [3]) == [3]

@@ -17,10 +17,7 @@ from headrace._core.graph import Graph
 from headrace.datapipes.iter import IterableWrapper
 from headrace.testing import check_resume
 
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def saved(items, **options):

@@ -12,7 +12,7 @@ def test_a_glob_and_its_files_need_no_store_the_second_time(s3, monkeypatch, out
     s3.put("a.txt", b"a"), s3.put("b.txt", b"b" * 300_000)
     assert contents(s3) == [b"a", b"b" * 300_000]
     monkeypatch.setenv(*(("HEADRACE_OFFLINE", "1") if outage == "offline" else ("HEADRACE_RETRIES", "0")))
-    s3.relay.silent = True
+    s3.relay.down = True
     assert contents(s3) == [b"a", b"b" * 300_000]
 
 

@@ -11,7 +11,9 @@ import sys
 import tarfile
 import time
 import zipfile
+from collections import defaultdict
 from pathlib import Path
+from threading import get_ident
 
 import fsspec
 import pytest
@@ -101,28 +103,34 @@ def test_folders_and_globs(store, pattern, keys):
     assert contents(store.root + pattern) == [(f"{store.root}/{key}", key.encode()) for key in keys]
 
 
-def test_reads_go_on_at_their_offset_through_cuts_stalls_and_throttling(store, monkeypatch):
-    monkeypatch.setenv("HEADRACE_TIMEOUT", "1")
+def start_of(request):
+    return int(request.headers["Range"][6:].partition("-")[0])
+
+
+def test_reads_go_on_at_their_offset_through_cuts_and_throttling(store):
     url = store.put("a", DATA[:3_000_000])
-    store.front.faults += [
-        SLOW_DOWN,
-        Cut(1_000_000),
-        Status(429),
-        stall := Stall(500_000),
-        Status(500),
-        Cut(0),
-    ]
+    store.front.faults += [SLOW_DOWN, Cut(1_000_000), Status(429), Cut(1_000_000), Status(500), Cut(0)]
     assert contents(url) == [(url, DATA[:3_000_000])]
-    stall.release()
-    starts = [int(each.headers["Range"][6:].partition("-")[0]) for each in store.asked("get")]
+    starts = list(map(start_of, store.asked("get")))
     assert starts == sorted(starts) and starts[-1] > 1_000_000
 
 
+def test_a_read_goes_on_at_its_offset_after_a_stall(store, monkeypatch):
+    monkeypatch.setenv("HEADRACE_TIMEOUT", "1")
+    url, stall = store.put("a", DATA[:1_000_000]), Stall(500_000)
+    # On a slow machine, a try may also time out before it has come to the stall.
+    store.front.faults += [lambda request: None if start_of(request) else stall] * 6
+    assert contents(url) == [(url, DATA[:1_000_000])]
+    stall.release()
+    assert start_of(store.asked("get")[-1]) > 0
+
+
 def test_passing_errors_are_known_by_their_code_and_retry_after_is_obeyed(store, monkeypatch):
-    monkeypatch.setattr(store_errors, "sleep", (waits := []).append)
+    waits = defaultdict(list)  # by thread, since an earlier test's may still be trying
+    monkeypatch.setattr(store_errors, "sleep", lambda seconds: waits[get_ident()].append(seconds))
     timed_out = Status(400, body=b"<Error><Code>RequestTimeout</Code></Error>")
     store.front.faults += [timed_out, Status(429, {"Retry-After": "7"})]
-    assert contents(store.put("a", b"a"))[0][1] == b"a" and waits == [0, 7]
+    assert contents(store.put("a", b"a"))[0][1] == b"a" and waits[get_ident()] == [0, 7]
 
 
 def test_a_page_of_a_listing_may_be_empty_and_unsorted(store):
@@ -304,12 +312,12 @@ def test_after_kill_9_a_download_fetches_only_the_rest(store, replaced):
     with subprocess.Popen(
         [sys.executable, "-c", f"import headrace; list(headrace.download({url!r}))"]
     ) as child:
-        while [part.stat().st_size for part in home.rglob("*.headrace-part")] != [kept]:
+        # A request that is still on its way at the kill would be counted as the next download's.
+        while store.front.faults or [part.stat().st_size for part in home.rglob("*.headrace-part")] != [kept]:
             assert child.poll() is None
             time.sleep(0.02)
         child.kill()
     hold.release()
-    store.front.faults.clear()
     store.front.requests.clear()
     store.put("a", expected := DATA[::-1] if replaced else DATA)
     [path] = hr.download(url)

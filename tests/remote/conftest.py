@@ -1,25 +1,41 @@
 import hashlib
 import random
+import threading
 
 import pytest
-from support.server import Server
 
 import headrace as hr
-from headrace._io import http_requests
+from headrace._io import crew, http_requests
 from headrace.datapipes.iter import IterableWrapper
 
 
 @pytest.fixture
-def server():
-    with Server() as running:
-        yield running
+def earlier_threads():
+    return set(threading.enumerate()) - {threading.current_thread()}
+
+
+@pytest.fixture
+def own_threads(earlier_threads):
+    """A function that gives the live threads of this test that have a word in their names."""
+    return lambda word: [each for each in set(threading.enumerate()) - earlier_threads if word in each.name]
 
 
 @pytest.fixture(autouse=True)
-def waits(monkeypatch, tmp_path):
-    """The pauses between tries, which are noted and not made."""
+def dismissed_threads_are_waited_for(monkeypatch):
+    """Otherwise their requests might be counted with those of the next step."""
+    monkeypatch.setattr(crew, "_JOIN_SECONDS", 60)
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch, tmp_path, earlier_threads):
+    """The pauses between tries, which are noted and not made. An earlier test's threads may still make some."""
     noted = []
-    monkeypatch.setattr(http_requests, "sleep", noted.append)
+
+    def note(seconds):
+        if threading.current_thread() not in earlier_threads:
+            noted.append(seconds)
+
+    monkeypatch.setattr(http_requests, "sleep", note)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     return noted
 

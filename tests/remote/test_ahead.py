@@ -57,15 +57,14 @@ def test_streams_that_nobody_reads_are_not_fetched(server):
     assert len(list(shards(server, 5, ".gz").shuffle().decompress().batch(2))) == 3 and not server.requests
 
 
-def test_a_break_leaves_few_files_opened_and_no_thread(server):
+def test_a_break_leaves_few_files_opened_and_no_thread(server, own_threads):
     for _, line in shards(server, 40).readlines():
         if line == b"5 a":
             break
+    for thread in own_threads("headrace-fetch"):
+        thread.join(30)
+        assert not thread.is_alive()
     assert len(server.requests) <= 6 + 8
-    for thread in threading.enumerate():
-        if thread.name == "headrace-fetch":
-            thread.join(30)
-            assert not thread.is_alive()
 
 
 def test_marks_are_those_of_a_pass_that_does_not_look_ahead(server, read, monkeypatch):

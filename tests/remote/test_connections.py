@@ -43,11 +43,11 @@ def downloaded(url, content=None):
 
 
 def test_a_slow_connection_is_joined_by_others(server, monkeypatch):
-    monkeypatch.setattr(connections, "_PILED_UP", len(DATA))  # this server is slow in one pause
+    monkeypatch.setattr(connections, "_PILED_UP", len(DATA))
     monkeypatch.setattr(connections, "_LEAST_GAIN", 0)
-    together, hold = threading.Barrier(3, timeout=30), Hold(1000)
-    threading.Thread(target=lambda: (hold.reached.wait(30), time.sleep(0.6), hold.release())).start()
-    faults = [hold, None, None, *[lambda request: (together.wait(), None)[1]] * 3]
+    monkeypatch.setattr(connections, "monotonic", itertools.count(step=0.6).__next__)  # for each wait
+    together = threading.Barrier(3, timeout=30)
+    faults = [None, None, None, *[lambda request: (together.wait(), None)[1]] * 3]
     assert downloaded(server.add("a", DATA, etag='"1"', faults=faults).url, DATA) == DATA
     assert len(server.requests) > 6 and not together.broken
 
@@ -85,6 +85,7 @@ def test_parts_are_asked_for_only_if_their_round_trips_leave_a_gain(server, monk
 def test_any_server_gives_the_file(server, slow, options):
     file = server.add("a", DATA, **{"etag": '"1"', **options})
     assert downloaded(file.url, DATA) == DATA and not file.faults
+    assert any(request.headers["Range"] for request in server.requests)
 
 
 def test_a_file_that_changes_midway_is_fetched_anew(server, slow):
@@ -96,11 +97,9 @@ def test_a_file_that_changes_midway_is_fetched_anew(server, slow):
 @linux
 def test_after_kill_9_about_only_the_rest_is_fetched(server, slow):
     def held_late(request):
-        return (
-            Hold(0)
-            if int(request.headers.get("Range", "=0-").partition("=")[2].partition("-")[0]) > 14e6
-            else None
-        )
+        """Only the child asks for parts with an end. Its last requests may arrive after its death."""
+        first, _, last = request.headers.get("Range", "=0-").partition("=")[2].partition("-")
+        return Hold(0) if last and int(first) > 14e6 else None
 
     file, home = server.add("a", DATA, etag='"1"', always=held_late), Path(os.environ["HEADRACE_HOME"])
     with subprocess.Popen([sys.executable, "-c", SCRIPT, file.url]) as child:
@@ -108,7 +107,6 @@ def test_after_kill_9_about_only_the_rest_is_fetched(server, slow):
             assert child.poll() is None
             time.sleep(0.02)
         child.kill()
-    file.always = None
     server.requests.clear()
     assert downloaded(file.url) == DATA and server.bytes_sent <= len(DATA) - 14e6
 

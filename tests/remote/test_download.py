@@ -6,7 +6,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-import threading
 import time
 import zipfile
 from contextlib import suppress
@@ -24,6 +23,16 @@ from headrace.testing import check_resume
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits or terminals")
 DOWNLOAD = "import sys, headrace as hr; print(*hr.download(sys.argv[1], sha256=sys.argv[2] or None))"
+SAY_AT_THE_FIRST_LOCK = """
+from headrace._store import locks
+def first_lock(descriptor, lock=locks._lock):
+    locks._lock = lock
+    try:
+        return lock(descriptor)
+    finally:
+        print(flush=True)
+locks._lock = first_lock
+"""
 
 
 def sha256(content):
@@ -246,11 +255,11 @@ def test_the_formats_on_disk_are_still_read(server, tmp_path):
     assert note.read_text() == f'{{"key": "{origin}", "mtime_ns": {path.stat().st_mtime_ns}, "version": 1}}'
 
 
-def test_no_thread_outlives_a_download_or_its_failure(server, data):
+def test_no_thread_outlives_a_download_or_its_failure(server, data, own_threads):
     one(server.add("a", data).url)
     with pytest.raises(requests.ConnectionError):
         one(server.add("b", data, always=Cut(2_500_000)).url)
-    assert [thread for thread in threading.enumerate() if "_hash" in thread.name] == []
+    assert own_threads("_hash") == []
 
 
 def test_a_warm_last_level_needs_no_download(server, monkeypatch):
@@ -266,7 +275,7 @@ def test_a_warm_last_level_needs_no_download(server, monkeypatch):
 
 def test_many_processes_make_one_download(server, data):
     url = server.add("a", data, faults=[hold := Hold(1000)]).url
-    processes = [start(url, sha256(data), before="print(flush=True);") for _ in range(4)]
+    processes = [start(url, sha256(data), before=SAY_AT_THE_FIRST_LOCK) for _ in range(4)]
     for process in processes:
         process.stdout.readline()
     assert hold.reached.wait(60)

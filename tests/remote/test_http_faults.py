@@ -62,7 +62,8 @@ def test_timeouts_are_on_by_default(server, fetch, monkeypatch):
     send, timeouts = requests.adapters.HTTPAdapter.send, []
 
     def noting(self, request, **options):
-        timeouts.append(options["timeout"])
+        if request.url.startswith(server.url):
+            timeouts.append(options["timeout"])
         return send(self, request, **options)
 
     monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", noting)

@@ -20,10 +20,6 @@ def source_at(url):
     return source_of(stream)
 
 
-def fetching_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "headrace-fetch"]
-
-
 class Noting(BytesSource):
     remote = True
 
@@ -114,13 +110,13 @@ def test_near_ranges_share_a_request_and_far_ones_do_not(data):
     assert sorted(source.asked) == [(0, 2010), (2_000_000, 10)]
 
 
-def test_only_so_much_is_fetched_ahead():
+def test_only_so_much_is_fetched_ahead(own_threads):
     source = Noting(bytes(1 << 20))
     get = fetch_ahead(
         [(Noting(b""), 0, 0)] + [(SliceSource("", source, 0, None), 0, 1 << 20) for _ in range(200)]
     )
     get(1)
-    for thread in fetching_threads():
+    for thread in own_threads("headrace-fetch"):
         thread.join()
     assert 16 < len(source.asked) <= 64
 
@@ -134,16 +130,22 @@ def test_an_error_waits_for_its_own_range():
     assert get(2) == b"cd"
 
 
-def test_dropping_it_stops_threads_that_wait_to_retry(server, data, monkeypatch):
-    monkeypatch.setattr("headrace._io.http_requests.sleep", hr._io.crew.sleep)
+def test_dropping_it_stops_threads_that_wait_to_retry(server, data, monkeypatch, own_threads):
+    def sleep(seconds):
+        if seconds == 500:
+            is_waiting.set()
+        hr._io.crew.sleep(seconds)
+
+    is_waiting = threading.Event()
+    monkeypatch.setattr("headrace._io.http_requests.sleep", sleep)
     good, busy = server.add("a", data), server.add("b", always=Status(503, {"Retry-After": "500"}))
     get = fetch_ahead([(source_at(good.url), 0, 5), (source_at(busy.url), 0, 5)])
-    assert get(0) == data[:5]
-    waiting = fetching_threads()
+    assert get(0) == data[:5] and is_waiting.wait(60)
+    waiting = own_threads("headrace-fetch")
     del get
     for thread in waiting:
         thread.join(30)
-    assert waiting and not fetching_threads()
+    assert waiting and not own_threads("headrace-fetch")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -43,6 +43,19 @@ def read_together(build, root):
     return read(build, root)
 
 
+def read_saying_when_locked_out(build, root):
+    def flock(*arguments, flock=fcntl.flock):
+        try:
+            flock(*arguments)
+        except BlockingIOError:
+            fcntl.flock = flock
+            print("locked out", file=sys.stderr, flush=True)
+            raise
+
+    fcntl.flock = flock
+    return read(build, root)
+
+
 def read_together_without_locks(build, root):
     def refuse(*arguments):
         raise OSError(errno.ENOLCK, "No locks available")

@@ -8,19 +8,16 @@ import hashlib
 import json
 import re
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, parse_qsl, unquote, urlencode, urlsplit
 
+from support.server import Handler
 from support.stores import serving
 
 _PAGE = 10
 
 
 def _stand_in(handler):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    server.socket.listen(128)
-    server.files, server.requests, server.faults = {}, [], []
-    return serving(server)
+    return serving(handler, files={}, requests=[], faults=[])
 
 
 def google_storage():
@@ -33,13 +30,7 @@ def hub():
     return _stand_in(_Hub)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *arguments):
-        pass
-
+class _Cloud(Handler):
     def do_GET(self):
         target = urlsplit(self.path)
         self.server.requests.append(path := unquote(target.path))
@@ -48,15 +39,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
-    def answer(self, status, body=b"", cut=False, **headers):
+    def answer(self, status, body=b"", **headers):
         if not isinstance(body, bytes):
             body, headers["Content_Type"] = json.dumps(body).encode(), "application/json"
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if cut else body)
-        self.close_connection = cut
+        super().answer(status, body, **headers)
 
     def content(self, data):
         fault = self.server.faults.pop(0) if self.server.faults else None
@@ -79,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
 
 
-class _Storage(_Handler):
+class _Storage(_Cloud):
     def route(self, path, query):
         found = re.fullmatch(r"(/download)?/storage/v1/b/data(/o/?)?(.*)", path)
         if found and not found[2]:
@@ -113,7 +99,7 @@ class _Storage(_Handler):
         }
 
 
-class _Hub(_Handler):
+class _Hub(_Cloud):
     def route(self, path, query):
         files, token = self.server.files, getattr(self.server, "token", None)
         found = re.fullmatch(r"(?:/api)?/datasets/me/set(?:/([\w-]+)/(\w+)/?(.*))?", path)

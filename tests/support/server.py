@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -103,7 +104,7 @@ class Server:
     def __init__(self, tls=None):
         self.files, self.requests = {}, []
         self._holds, self._connections = [], set()
-        self._http = _Listener(("127.0.0.1", 0), _Handler)
+        self._http = _Listener(("127.0.0.1", 0), _Files)
         self._http.owner, self._http.tls = self, tls
         self.port = self._http.server_port
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
@@ -134,9 +135,18 @@ class Server:
 
 
 def dead_url(path=""):
-    """Return a loopback URL at which nothing listens: that of a server that has just stopped."""
-    with Server() as server:
-        return f"{server.url}/{path}"
+    """Return a loopback URL at which nothing listens."""
+    return f"http://127.0.0.1:{_reserved_port()}/{path}"
+
+
+@cache
+def _reserved_port():
+    """It stays bound, or another test's server might be given it."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        port = bound.getsockname()[1]
+        bound.detach()
+    return port
 
 
 class _Listener(ThreadingHTTPServer):
@@ -152,13 +162,31 @@ class _Listener(ThreadingHTTPServer):
                 self.owner._connections.discard(connection)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
+    """What the handlers of all the tests' servers begin with."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def log_message(self, *arguments):
         pass
 
+    def send_head(self, code, headers):
+        self.send_response_only(code)
+        for name, value in {"Date": self.date_time_string(), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def answer(self, status, body=b"", *, cut=False, **headers):
+        """``_`` in a header's name stands for ``-``. With ``cut``, hang up after half of the body."""
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        self.send_head(status, {"Content-Length": len(body), **headers})
+        if self.command != "HEAD":
+            self.wfile.write(body[: len(body) // 2] if cut else body)
+        self.close_connection |= cut
+
+
+class _Files(Handler):
     def do_GET(self):
         owner, target = self.server.owner, urlsplit(self.path)
         path, query = unquote(target.path).lstrip("/"), dict(parse_qsl(target.query))
@@ -169,7 +197,7 @@ class _Handler(BaseHTTPRequestHandler):
         if callable(fault):
             fault = fault(self.record)
         if isinstance(fault, Status):
-            self._begin(fault.code, {"Content-Length": len(fault.body), **fault.headers})
+            self.send_head(fault.code, {"Content-Length": len(fault.body), **fault.headers})
             self._write(fault.body, chunked=False)
         else:
             self._serve(file, fault)
@@ -189,10 +217,10 @@ class _Handler(BaseHTTPRequestHandler):
             if span and self.headers["If-Range"] in (None, headers.get("ETag"), headers.get("Last-Modified")):
                 code, start, stop = 206, int(span[1]), min(stop, int(span[2] or stop) + 1)
                 if start >= stop:
-                    self._begin(416, {"Content-Range": f"bytes */{len(body)}", "Content-Length": 0})
+                    self.send_head(416, {"Content-Range": f"bytes */{len(body)}", "Content-Length": 0})
                     return
                 headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(body)}"
-        self._begin(code, headers if file.chunked else {"Content-Length": stop - start, **headers})
+        self.send_head(code, headers if file.chunked else {"Content-Length": stop - start, **headers})
         if fault is not None and fault.at < stop + file.chunked:
             self._send(body, start, fault.at, file.chunked)
             if isinstance(fault, Cut):
@@ -205,12 +233,6 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(body, start, stop, file.chunked)
         if file.chunked:
             self.wfile.write(b"0\r\n\r\n")
-
-    def _begin(self, code, headers):
-        self.send_response_only(code)
-        for name, value in {"Date": self.date_time_string(), **headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
 
     def _send(self, body, start, stop, chunked):
         view = memoryview(body) if isinstance(body, bytes) else body

@@ -6,19 +6,21 @@ import threading
 import zlib
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import BaseRequestHandler, ThreadingTCPServer
+from http.server import ThreadingHTTPServer
+from socketserver import BaseRequestHandler
 from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from support.server import Cut, Hold, Status
+from support.server import Cut, Handler, Hold, Status
 
 
 @contextmanager
-def serving(server):
-    server.daemon_threads = True
+def serving(handler, **attributes):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    server.socket.listen(128)
+    vars(server).update(attributes)
     server.handle_error = lambda *_: None  # clients hang up, as they are meant to
     server.url = f"http://127.0.0.1:{server.server_address[1]}"
     with server:
@@ -30,17 +32,16 @@ def serving(server):
 def relay(port):
     """Each number in ``cuts`` ends one body after that many bytes, and so does ``always`` for all others.
 
-    ``received`` counts what came from the server. With ``silent`` set, nothing is passed back.
+    ``received`` counts what came from the server. With ``silent`` set, nothing is passed back until the
+    client hangs up. With ``down`` set, the relay hangs up.
     """
-    server = ThreadingTCPServer(("127.0.0.1", 0), _Relaying)
-    server.port, server.cuts, server.always, server.received, server.silent = port, [], None, 0, False
-    return serving(server)
+    return serving(_Relaying, port=port, cuts=[], always=None, received=0, silent=False, down=False)
 
 
 class _Relaying(BaseRequestHandler):
     def handle(self):
         with socket.create_connection(("127.0.0.1", self.server.port)) as inner:
-            threading.Thread(target=self.send_requests, args=(inner,), daemon=True).start()
+            (sender := threading.Thread(target=self.send_requests, args=(inner,), daemon=True)).start()
             for end in (inner, self.request):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             room = None
@@ -53,7 +54,8 @@ class _Relaying(BaseRequestHandler):
                     room = None
                 self.server.received += len(data)
                 if self.server.silent:
-                    threading.Event().wait(2)
+                    sender.join()
+                if self.server.silent or self.server.down:
                     return
                 self.request.sendall(data[:room])
                 if room is not None and (room := room - len(data)) < 0:
@@ -68,26 +70,11 @@ class _Relaying(BaseRequestHandler):
 
 def aistore():
     """The part of AIStore's HTTP API that lists and reads. ``buckets`` maps names to ``{key: bytes}``."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _AIStore)
-    server.buckets, server.versioned = {}, True
-    return serving(server)
+    return serving(_AIStore, buckets={}, versioned=True)
 
 
-class _AIStore(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class _AIStore(Handler):
     page_size = 100
-
-    def log_message(self, *arguments):
-        pass
-
-    def answer(self, status, body=b"", **headers):
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
 
     def do_GET(self):
         target = urlsplit(self.path)
@@ -132,19 +119,10 @@ def front(port):
 
     A listing uses up one of ``listing_faults``. Offsets count from the start of each answer.
     """
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Front)
-    server.socket.listen(128)
-    server.port, server.requests, server.faults, server.listing_faults = port, [], [], []
-    return serving(server)
+    return serving(_Front, port=port, requests=[], faults=[], listing_faults=[])
 
 
-class _Front(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *arguments):
-        pass
-
+class _Front(Handler):
     def do_GET(self):
         kind = "list" if "list-type" in self.path else self.command.lower()
         key = unquote(urlsplit(self.path).path).split("/", 2)[-1]
@@ -164,11 +142,7 @@ class _Front(BaseHTTPRequestHandler):
                 inner.request(self.command, self.path, headers=dict(self.headers))
                 answer = inner.getresponse()
                 status, headers, body = answer.status, dict(answer.getheaders()), answer.read()
-        self.send_response_only(status)
-        for name, value in headers.items():
-            if name != "Connection":
-                self.send_header(name, str(value))
-        self.end_headers()
+        self.send_head(status, {name: value for name, value in headers.items() if name != "Connection"})
         if isinstance(fault, (Cut, Hold)):
             body, self.close_connection = body[: fault.at], True
         request.sent = len(body)
