@@ -8,8 +8,10 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
 import tracemalloc
 import zipfile
+from concurrent.futures import Future
 from fnmatch import fnmatchcase
 from functools import cache, partial, update_wrapper
 from pathlib import Path
@@ -142,7 +144,10 @@ def test_a_truncated_archive_caches_nothing():
     assert files_under("home") == []
 
 
-def test_large_and_small_members_keep_their_order_in_bounded_memory():
+@pytest.mark.parametrize("pause", [0, 0.1], ids=["prompt writer", "writer paused after each batch"])
+def test_large_and_small_members_keep_their_order_in_bounded_memory(pause, monkeypatch):
+    finish = Future.set_result
+    monkeypatch.setattr(Future, "set_result", lambda *arguments: (finish(*arguments), time.sleep(pause)))
     sizes = [*[900_000] * 20, 24 << 20, *[1] * 300]
     Path("a.tgz").write_bytes(tar_of({str(n): bytes([n % 256]) * size for n, size in enumerate(sizes)}))
     tracemalloc.start()

@@ -85,6 +85,7 @@ class Draft:
         def write_batch(batch: _Batch) -> None:
             for name, blocks in batch:
                 self.write(name, blocks)
+            batch.clear()  # the pool still holds it when the reader is told to go on
 
         with ThreadPoolExecutor(1, "headrace-unpack") as thread:
             under_way: Future[None] | None = None
