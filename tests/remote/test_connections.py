@@ -28,6 +28,14 @@ SCRIPT = f"""if True:
     list(hr.download(sys.argv[1]))
     print(peak() - before)
 """
+# Parts pile up in front of it, as they do on a processor that has no instructions for SHA-256.
+SLOW_HASH = """
+import time
+from headrace._io.hashing import Hasher
+def slowly(self, batches, hash=Hasher._hash):
+    hash(self, (time.sleep(0.004) or batch for batch in batches))
+Hasher._hash = slowly
+"""
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -112,7 +120,8 @@ def test_after_kill_9_about_only_the_rest_is_fetched(server, slow):
 
 
 @linux
-def test_memory_grows_by_under_32_mib(server):
+@pytest.mark.parametrize("before", ["", SLOW_HASH], ids=["plain", "slow hash"])
+def test_memory_grows_by_under_32_mib(server, before):
     url = server.add("a", Repeated(bytes(1 << 20), 200 << 20)).url
-    growth = int(subprocess.check_output([sys.executable, "-c", SCRIPT, url]))
+    growth = int(subprocess.check_output([sys.executable, "-c", before + SCRIPT, url]))
     assert growth < 32 << 10 and len(server.requests) > 50

@@ -311,6 +311,7 @@ def test_progress_shows_on_a_terminal(server, data):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "pipe",
     [

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import closing
+from mmap import ACCESS_COPY, mmap
 from time import monotonic
 
 from headrace._core.errors import HeadraceError
@@ -16,7 +17,7 @@ from headrace._io.http_file import RemoteFile
 from headrace._io.parts import DOWNLOAD_AHEAD, in_order
 
 _LARGE = 16 << 20
-_PART = 1 << 20  # with larger ones, memory grows by over 32 MiB
+_PART = 1 << 20
 # Each part waits for a round trip, so more connections gain only where one is slower than this.
 _FAST_BYTES_A_SECOND = 50 << 20
 _JUDGED_AFTER_SECONDS = 0.25
@@ -43,8 +44,12 @@ def blocks_of(file: RemoteFile, offset: int) -> Generator[tuple[int, bytes], Non
             start, block = next(blocks)
             waited += monotonic() - began if len(block) < _PILED_UP else 0
 
-    def read_range(start: int, length: int) -> bytes:
-        return b"".join(file.span(start, start + length))
+    def read_range(start: int, length: int) -> mmap:
+        # Not bytes: malloc keeps for each thread as much as that thread has ever had in use at once.
+        part = mmap(-1, length, access=ACCESS_COPY)
+        for piece in file.span(start, start + length):
+            part.write(piece)
+        return part
 
     try:
         with closing(in_order(read_range, offset, size, 1, _PART, DOWNLOAD_AHEAD)) as blocks:

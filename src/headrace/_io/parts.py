@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
 from itertools import islice
+from mmap import mmap
 
 from headrace._io.crew import Crew, Job
 from headrace._io.source import BLOCK, SequentialSource, Source
@@ -22,7 +23,7 @@ def first_part(name: str) -> int:
 
 
 def in_order(
-    read_range: Callable[[int, int], bytes],
+    read_range: Callable[[int, int], bytes | mmap],
     offset: int,
     stop: int,
     first: int,
@@ -33,7 +34,7 @@ def in_order(
 
     Nothing beyond the ``first`` bytes is fetched until the second block is asked for.
     """
-    offset, crew, jobs = min(offset, stop), Crew(ahead), deque[Job[bytes]]()
+    offset, crew, jobs = min(offset, stop), Crew(ahead), deque[Job[bytes | mmap]]()
     starts = iter(range(offset + first, stop, part))
     data = read_range(offset, min(first, stop - offset))
 
