@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from random import Random
+from unittest.mock import patch
 
 from support.archives import Link, zip_of
 
@@ -98,13 +99,21 @@ def _read(source: Source, way: int, position: int | None = None) -> Outcome:
     return Outcome(items, whole)
 
 
+def _has_two_answers(file: bytes, way: int, local: Outcome) -> bool:
+    """Bytes after the end of a member's deflate data are ignored if it is read at once, and an error if not."""
+    with patch.object(zip_members, "_quickly", lambda *_: None):
+        return _read(BytesSource("a", file), way) != local
+
+
 def check(data: bytes) -> bool:
     if len(data) < 2:
         return False
     way, file = data[1], data[2:]
     with _shrunk(data[0]):
-        ours = _read(Remote(file), way)
-        expect(ours, _read(BytesSource("a", file), way))
+        if _has_two_answers(file, way, local := _read(BytesSource("a", file), way)):
+            _read(Remote(file), way)
+            return False
+        expect(ours := _read(Remote(file), way), local)
         if ours.whole and ours.items:
             last = ours.items[-1][2]
             expect(_read(Remote(file), way, last).items, [item for item in ours.items if item[2] == last])

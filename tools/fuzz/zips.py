@@ -18,6 +18,9 @@ _EDGES = (0, 1, 0xFF, 0xFFFF, 0xFFFFFFFF, 2**63 - 1, 2**64 - 1)
 
 
 def reference(data: bytes) -> Iterator[tuple]:
+    end = data.rfind(b"PK\5\6")
+    if end + 22 + int.from_bytes(data[end + 20 : end + 22], "little") > len(data):
+        raise NoAnswer  # zipfile takes the last end record even if its comment does not fit; we look further
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for info in archive.infolist():
             is_guessed = not (info.filename.isascii() or info.flag_bits & 0x800)
