@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Self
 
 from headrace._core.errors import UsageError
@@ -22,7 +23,7 @@ COPYABLE = (io.BytesIO, io.StringIO, Stream, TextStream)
 
 
 def descriptor_of(file: Any) -> int | None:
-    with suppress(AttributeError, OSError):
+    with suppress(AttributeError, NotImplementedError, OSError):
         return file.fileno()  # type: ignore[no-any-return]
     return None
 
@@ -37,62 +38,91 @@ def is_one_way(file: Any) -> bool:
 
 def position_of(file: Any) -> int | None:
     """A text file does not tell once ``next`` has been called on it."""
-    with suppress(OSError):
+    with suppress(NotImplementedError, OSError):
         return file.tell()  # type: ignore[no-any-return]
     return None
 
 
+def is_standard(file: Any) -> bool:
+    """Say whether a handle can do all that the file can. Other classes have methods of their own."""
+    return isinstance(file, COPYABLE) or type(file).__module__.partition(".")[0] in sys.stdlib_module_names
+
+
+def is_copyable(file: Any) -> bool:
+    if isinstance(file, COPYABLE):
+        return True
+    if not is_standard(file) and descriptor_of(file) is None:  # or the end of the copy might close that
+        with suppress(Exception):
+            return deepcopy(file) is not file
+    return False
+
+
 def opener_of(file: Any) -> Callable[[], Any]:
     """Return what makes handles that begin where ``file`` is. It may read the file into a temporary one."""
-    from headrace._io.spool import spool
-
     if isinstance(file, COPYABLE):
         return partial(deepcopy, file)
     name, position = str(getattr(file, "name", "an open file")), position_of(file)
-    if type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO and not file.writable():
-        return partial(_DiskHandle, _Shared(foreign_source(name, file)), position or 0, file)
     try:
         if isinstance(file.read(0), str):
-            return _text_opener(name, file)
-        file.seek(0)
-        content = spool(name, iter(partial(file.read, BLOCK), b""), Limits.from_environment())
-        return partial(Stream, _Shared(content), position or 0)
+            return _text_opener(name, file, position)
+        return partial(_Handle, _bytes_of(name, file), position or 0, file)
     finally:
-        if position is None:
-            file.close()  # or another loader would take it for an empty file
-        else:
+        if position is not None:
             file.seek(position)
 
 
-def _text_opener(name: str, file: Any) -> Callable[[], TextStream]:
+def _bytes_of(name: str, file: Any) -> Source:
+    if type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO and not file.writable():
+        return _Shared(foreign_source(name, file))
+    file.seek(0)
+    return _spooled(name, iter(partial(file.read, BLOCK), b""))
+
+
+def _spooled(name: str, blocks: Iterable[bytes]) -> Source:
     from headrace._io.spool import spool
 
-    count = 0
+    return _Shared(spool(name, iter(blocks), Limits.from_environment()))
 
-    def blocks() -> Iterator[bytes]:
-        nonlocal count
-        while lines := file.readlines(BLOCK):
-            count += len(lines)
-            yield "".join(lines).encode("utf-8", "surrogatepass")
 
-    content = _Shared(spool(name, blocks(), Limits.from_environment()))
-    for newline in ("\n", "", "\r\n", "\r"):  # a file does not say which it was opened with
+def _text_opener(name: str, file: Any, position: int | None) -> Callable[[], TextStream]:
+    """The handles decode the file's own bytes if they can, so that what it has told is true of them too."""
+    before = 0  # the characters between ``position`` and where the file is
+    if position is None or not hasattr(file, "buffer"):
+        left = sum(map(len, _text_blocks(file)))
+        file.seek(0)
+        position, before = 0, sum(map(len, _text_blocks(file))) - left
+    file.seek(0)
+    expected = _digest(file)
+    file.seek(0)
+    if hasattr(file, "buffer"):
+        content, encoding, errors = _bytes_of(name, file.buffer), file.encoding, file.errors
+    else:
+        encoding, errors = "utf-8", "surrogatepass"
+        content = _spooled(name, (block.encode(encoding, errors) for block in _text_blocks(file)))
+    for newline in (None, "", "\n", "\r\n", "\r"):  # a file does not say which it was opened with
         stream: Any = Stream(content)
-        if sum(1 for _ in io.TextIOWrapper(stream, "latin-1", newline=newline)) == count:
-            return partial(_text_handle, content, newline)
+        if _digest(io.TextIOWrapper(stream, encoding, errors, newline)) == expected:
+            first = _TextHandle(_Handle(content, 0, file), encoding, errors, newline).at(position)
+            file.seek(position)
+            for done in range(0, before, BLOCK):
+                first.read(size := min(BLOCK, before - done))
+                file.read(size)  # it is left where it was
+            return partial(first.at, first.tell())
     raise UsageError(
         f"Each lane must read {name}, but a {type(file).__name__} ends its lines where a copy of it would not. "
         "Pass the path, as in hr.files(path).readlines()."
     )
 
 
-def _text_handle(content: Source, newline: str) -> TextStream:
-    handle = TextStream(Stream(content), "utf-8", "surrogatepass", newline)
-    handle.begun = True  # it has been decoded, so nothing is to be guessed or dropped
-    return handle
+def _text_blocks(file: Any) -> Iterable[str]:
+    return iter(partial(file.read, BLOCK), "")
 
 
-class _DiskHandle(Stream):
+def _digest(lines: Iterable[str]) -> int:
+    return reduce(lambda digest, line: hash((digest, line)), lines, 0)
+
+
+class _Handle(Stream):
     """Has the file's descriptor too, for ``os.pread``, ``mmap`` and the like."""
 
     __slots__ = ("_file",)
@@ -104,8 +134,20 @@ class _DiskHandle(Stream):
     def fileno(self) -> int:
         return self._file.fileno()  # type: ignore[no-any-return]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> _DiskHandle:
-        return _DiskHandle(source_of(self), self.tell(), self._file)
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Handle:
+        return _Handle(source_of(self), self.tell(), self._file)
+
+
+class _TextHandle(TextStream):
+    def at(self, position: int) -> _TextHandle:
+        """Return another on the same file."""
+        handle = _TextHandle(deepcopy(self.stream), self.encoding, self.errors, self._newline)
+        handle.begun = True  # the user has chosen the encoding, so nothing is to be guessed or dropped
+        handle.seek(position)
+        return handle
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _TextHandle:
+        return self.at(self.tell())
 
 
 class _Shared(Source):

@@ -6,17 +6,18 @@ import io
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from headrace._core.graph import Node
 from headrace._io.wrapper import StreamWrapper
-from headrace._loader.file_handles import COPYABLE, is_one_way, position_of
+from headrace._loader.file_handles import COPYABLE, is_copyable, is_one_way, position_of
 from headrace._loader.points import is_users
 from headrace._pipes.wrapping import IterableWrapper
 
 _CONTAINERS = (list, tuple, dict)
 _LOOKED_AT = (10_000, 100, 10)  # at each depth: a container with no file among so many first items has none
+_MOST_AT_A_DEPTH = 100_000  # in all of its containers together
 _ALSO_FILES = (("tempfile", "_TemporaryFileWrapper"), ("codecs", "StreamReaderWriter"))
 
 
@@ -40,14 +41,14 @@ class Held(NamedTuple):
 
 
 def held_by(pipe: Node) -> Iterator[Held]:
-    """Leave out files in memory of which each lane or pass gets a deep copy anyway."""
+    """Leave out files of which each lane or pass gets a deep copy anyway."""
     own = is_users(pipe)
     sequences = getattr(sys.modules.get("headrace._pipes.map_style"), "SequenceWrapper", ())
     for attribute, items in (
         vars(pipe).items() if own or isinstance(pipe, (IterableWrapper, sequences)) else ()
     ):
         found = [(leaf, file) for leaf in leaves(items) if (file := _file_in(leaf)) is not None]
-        if (own or vars(pipe).get("deepcopy")) and all(isinstance(leaf, COPYABLE) for leaf, _ in found):
+        if (own or vars(pipe).get("deepcopy")) and all(is_copyable(leaf) for leaf, _ in found):
             continue
         for value, file in found:
             obstacle = "can be read only once, like a pipe or a socket" if is_one_way(file) else None
@@ -62,7 +63,7 @@ def can_be_read_again(value: object) -> bool:
 
 def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
     """Yield what ``value`` holds. A container with no file in it counts as one thing."""
-    if isinstance(value, _CONTAINERS) and _has_file(value, depth, _file_types()):
+    if issubclass(type(value), _CONTAINERS) and _has_file(value, depth, _file_types()):
         for part in _parts(value):
             yield from leaves(part, depth + 1)
     else:
@@ -70,16 +71,21 @@ def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _has_file(container: Any, depth: int, file_types: tuple[Any, ...]) -> bool:
-    parts = list(islice(_parts(container), _LOOKED_AT[depth])) if depth < len(_LOOKED_AT) else []
-    kinds = set(map(type, parts))
-    return any(issubclass(kind, file_types) for kind in kinds) or (
-        any(issubclass(kind, _CONTAINERS) for kind in kinds)
-        and any(_has_file(part, depth + 1, file_types) for part in parts if isinstance(part, _CONTAINERS))
-    )
+    containers: Iterable[Any] = [container]
+    for most in _LOOKED_AT[depth:]:
+        heads = (islice(_parts(each), most) for each in containers)
+        parts = list(islice(chain.from_iterable(heads), _MOST_AT_A_DEPTH))
+        if any(issubclass(kind, file_types) for kind in set(map(type, parts))):
+            return True
+        containers = (part for part in parts if issubclass(type(part), _CONTAINERS))
+    return False
 
 
 def _parts(container: Any) -> Iterable[Any]:
-    return container.values() if isinstance(container, dict) else container
+    """A subclass's own way to iterate is not called: it may load, draw or count."""
+    if isinstance(container, dict):
+        return dict.values(container)
+    return list.__iter__(container) if isinstance(container, list) else tuple.__iter__(container)
 
 
 def _file_types() -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Graph, Node
 from headrace._core.rewiring import clone
 from headrace._loader.descriptors import own_position
-from headrace._loader.file_handles import descriptor_of, opener_of, position_of
+from headrace._loader.file_handles import descriptor_of, is_standard, opener_of, position_of
 from headrace._loader.held_files import Held, held_by, leaves
 from headrace._loader.points import OUTPUT, Plan, is_users
 
@@ -28,6 +28,7 @@ class OpenFiles:
     Attributes:
         are_used_up: A pass leaves them closed or at their end, so the next needs new lanes and workers.
             A user's pipe rewinds its own.
+        keep_lanes: The lanes are kept all the same, for what a user's pipe remembers, and the files rewound.
         are_read_here: Lanes have run in this process.
     """
 
@@ -37,10 +38,31 @@ class OpenFiles:
         self._openers: dict[int, Callable[[], Any]] = {}
         self._lock = RLock()
         self.are_used_up = any(not is_users(held.pipe) for held in self._held)
+        self._handles: list[tuple[Any, int]] = []  # those of lanes that are kept, and where they began
+        self.keep_lanes = self.are_used_up and self._are_lanes_worth_keeping()
         self.are_read_here = False
 
+    def _are_lanes_worth_keeping(self) -> bool:
+        from headrace._pipes.chunks import ChunkReader, StreamReader
+        from headrace._pipes.json_records import JsonParser
+
+        steps = [entry.node for entry in self._graph.scan().values()]
+        closes = _has_reader(steps) or any(
+            isinstance(s, (ChunkReader, JsonParser, StreamReader)) for s in steps
+        )
+        can_seek_back = all(held.position is not None for held in self._held)
+        return any(map(is_users, steps)) and can_seek_back and not closes
+
+    @property
+    def are_closed(self) -> bool:
+        """New lanes could not read them, but the old ones may have an ``in_memory_cache``."""
+        return not self._openers and any(held.file.closed for held in self._held if not is_users(held.pipe))
+
     def rewind(self) -> None:
-        """Put back the files that lanes have read themselves. One that they have closed raises when read."""
+        """Put back the files that lanes have read. One that they have closed raises when read."""
+        self._handles = [(handle, position) for handle, position in self._handles if not handle.closed]
+        for handle, position in self._handles:
+            handle.seek(position)
         for held in self._held if self.are_read_here else ():
             if is_users(held.pipe) or held.obstacle or held.file.closed or id(held.file) in self._openers:
                 continue
@@ -55,9 +77,7 @@ class OpenFiles:
     def check_can_be_shared(self, plan: Plan) -> None:
         for held, steps in self._shared(plan):
             if held.obstacle:
-                from headrace._pipes.file_sections import RECORD_READERS
-
-                if not is_users(held.pipe) and any(isinstance(step, RECORD_READERS) for step in steps):
+                if not is_users(held.pipe) and _has_reader(steps):
                     raise UsageError(f"{held}, which {held.obstacle}, but each lane must read it. {_WAY_OUT}")
                 warn(f"{held}, which {held.obstacle}. If two lanes read it, items are lost. {_WAY_OUT}")
 
@@ -75,13 +95,25 @@ class OpenFiles:
 
     def with_own_handles(self, plan: Plan) -> Node:
         """Return the pipeline with a new handle in place of each file that several lanes may read."""
-        if not (shared := [held for held, _ in self._shared(plan) if not held.obstacle]):
+        shared = []
+        for held, steps in self._shared(plan):
+            if held.obstacle:
+                continue
+            is_only_read = _has_reader(steps) or held.value is vars(held.pipe)[held.attribute]
+            if is_standard(held.file) or (is_only_read and not is_users(held.pipe)):
+                shared.append(held)
+            else:
+                warn(f"{held}, which lanes in one process share. If two read it, items are lost. {_WAY_OUT}")
+        if not shared:
             return self._graph.root
         with self._lock:
             for held in shared:
                 if id(held.file) not in self._openers:
                     self._openers[id(held.file)] = opener_of(held.file)
         handles = {id(held.value): self._openers[id(held.file)]() for held in shared}
+        if self.keep_lanes:
+            wrapped = [handles[id(held.value)] for held in shared if not is_users(held.pipe)]
+            self._handles += [(handle, handle.tell()) for handle in wrapped]
         root = clone(self._graph.root)
         twins = dict(zip(self._graph.scan(), Graph(root).scan().values(), strict=True))
         for key, attribute in {(id(held.pipe), held.attribute) for held in shared}:
@@ -100,6 +132,12 @@ class OpenFiles:
                 for held in self._held:
                     if held.pipe is pipe and (may_read or held.value is vars(pipe)[held.attribute]):
                         yield held, steps
+
+
+def _has_reader(steps: list[Node]) -> bool:
+    from headrace._pipes.file_sections import RECORD_READERS
+
+    return any(isinstance(step, RECORD_READERS) for step in steps)
 
 
 def _down_to_sharding(graph: Graph, plan: Plan, start: int) -> list[Node] | None:

@@ -71,19 +71,24 @@ class LaneRecipe(Recipe):
         if not order.is_only_lane:
             files.check_can_be_shared(order.plan)
         if files.are_used_up:
-            end_workers()
+            # Threads must not read while the files are rewound.
+            if not files.are_closed and (files.are_read_here or not files.keep_lanes):
+                end_workers()
             files.rewind()
 
     def forget_lanes(self) -> None:
-        self._graphs = {}
+        if not self._open_files().keep_lanes:
+            self._graphs = {}
 
     def cursors(self, order: Order, slots: list[Slot], process: int | None) -> list[Cursor]:
-        if process is None:
-            self._open_files().are_read_here = True
-        else:
+        files = self._open_files()
+        files.are_read_here = True
+        if process is not None:
             seed_global_generators(derive(order.seed, order.epoch, "worker", order.rank, process))
             if not self._graphs:
-                self._open_files().own_positions(None if order.is_only_lane else order.plan)
+                files.own_positions(None if order.is_only_lane else order.plan)
+            elif files.keep_lanes:
+                files.rewind()
         alone = process is not None and len(slots) == 1
         kept, self._graphs, cursors = self._graphs, {}, []
         for slot in slots:
@@ -176,9 +181,11 @@ def _refuse_shared_iterators(graph: Graph) -> None:
     for key, (node, _, _) in graph.scan().items():
         if (key in sharded and node not in points) or is_users(node) or isinstance(node, IterableWrapper):
             continue
+        if not type(node).__module__.startswith("headrace."):  # it may hold a log, or seek in a file
+            continue
         for name, value in vars(node).items():
             for each in value if isinstance(value, tuple) and name == "datapipes" else [value]:
-                if isinstance(each, Iterator) and not name.startswith("_"):
+                if isinstance(each, Iterator) and not name.startswith("_") and not callable(each):
                     raise _read_once(f"{type(node).__name__}.{name}", each)
 
 
