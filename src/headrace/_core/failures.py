@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from headrace._core.errors import redact
@@ -47,8 +48,9 @@ def _name_of(item: object) -> str | None:
     name = None
     if type(item) is dict:
         name = item.get("__key__")
-    elif type(item) is tuple and len(item) == 2 and (type(item[1]) is bytes or hasattr(item[1], "read")):
-        name = item[0]
+    elif type(item) is tuple and len(item) == 2:
+        with suppress(Exception):  # an odd __getattr__ must not replace the error in hand
+            name = item[0] if type(item[1]) is bytes or hasattr(item[1], "read") else None
     return name[:1000] if isinstance(name, str) else None
 
 

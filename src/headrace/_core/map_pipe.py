@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABCMeta
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
@@ -50,7 +51,8 @@ class MapDataPipe(Pipe, MapForms[T_co], metaclass=ABCMeta):
 
     def _place_of_index(self, index: Any) -> str:
         """Return where the item comes from, for error notes, such as ``"a.txt, line 3"``."""
-        return f"index {index!r}"
+        # A prefetch asks for every item's, and an array's own repr is slow.
+        return f"index {index.tolist() if hasattr(type(index), 'tolist') else index!r}"
 
     def _start(self, cursor: Cursor) -> Iterator[T_co]:
         """Read it as Python would: from index 0 until ``IndexError``."""
@@ -89,4 +91,6 @@ def is_map_pipe(value: object) -> bool:
 
 
 def reads_an_index(graph: Graph) -> bool:
+    if "headrace._pipes.indexing" not in sys.modules:  # a scan goes through all that a user's pipe holds
+        return False
     return any(getattr(type(entry.node), "_is_index_of_files", False) for entry in graph.scan().values())

@@ -130,7 +130,7 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
         heap: list[_Waiting] = []
         unwarned_of_long, counts_keys = self._warns_of_long, self.len_fn is len
         for item in items:
-            if counts_keys and isinstance(item, dict):
+            if counts_keys and isinstance(item, dict) and type(item).__len__ is dict.__len__:
                 warn("max_token_bucketize takes the number of a dict's keys for its length. Pass len_fn=.")
             counts_keys = False
             try:

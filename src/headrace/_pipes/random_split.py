@@ -101,7 +101,7 @@ def _reorders(pipe: Any) -> bool:
         if isinstance(step, RandomPipe) and step._enabled:
             return True
         if isinstance(step, IterDataPipe):
-            waiting += [each for each in step._inputs() if each not in waiting]
+            waiting += [each for each in step._inputs() if id(each) not in map(id, waiting)]
     return False
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from copy import deepcopy as deep_copy
+from itertools import chain, compress, repeat
 from operator import length_hint
 from typing import Any, TypeVar
 
@@ -42,7 +43,7 @@ class IterableWrapper(IterDataPipe[T]):
             items = sorted(items, key=repr)  # a set's own order differs from process to process
         if type(items) is range or type(items) is tuple or (type(items) is list and self.deepcopy):
             return _from_position(cursor, items)
-        return cursor.replaying(items if type(items) is list else _annotating(cursor, iter(items)))
+        return cursor.replaying(items if type(items) is list else _annotating(cursor, items))
 
     def _private_copy(self) -> Iterable[T]:
         items = self.iterable
@@ -74,13 +75,20 @@ class IterableWrapper(IterDataPipe[T]):
         return length_of(self.iterable, self)
 
 
-def _annotating(cursor: Cursor, items: Iterator[T]) -> Iterator[T]:
-    try:
-        for item in items:  # noqa: UP028  (yield from would close the user's iterator after a break)
-            yield item
-    except Exception as error:
-        cursor.annotate(error)
-        raise
+def _annotating(cursor: Cursor, iterable: Iterable[T]) -> Iterator[T]:
+    """An error ends a generator, but an iterator may go on after one, as a ``csv.reader`` does."""
+    items, has_ended = compress(iterable, repeat(True)), False  # its __iter__ is called only once
+
+    def up_to_an_error() -> Iterator[T]:
+        nonlocal has_ended
+        try:
+            yield from items
+        except Exception as error:
+            cursor.annotate(error)
+            raise
+        has_ended = True
+
+    return chain.from_iterable(iter(lambda: None if has_ended else up_to_an_error(), None))
 
 
 def _from_position(cursor: Cursor, items: Any) -> Iterator[Any]:
