@@ -7,6 +7,7 @@ as a 64-bit number, and its size and the row's place in it, as 32-bit numbers.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import accumulate, chain, repeat
 from struct import Struct
@@ -14,6 +15,7 @@ from typing import Any
 
 from msgspec import msgpack
 
+from headrace._core.errors import ReadError
 from headrace._core.extras import require
 from headrace._core.settings import Limits
 from headrace._index.drafts import Draft
@@ -31,6 +33,7 @@ _PLAIN = (
     "null boolean integer float32 float64 string large_string string_view binary large_binary binary_view "
     "fixed_size_binary"
 )
+_HAS_RANGE = re.compile(r"decimal\d|time32|time64|date64").search
 _decode = msgpack.Decoder().decode
 
 
@@ -130,6 +133,12 @@ def _streams(table: Any) -> Iterator[tuple[bytes, int]]:
         yield sink.getvalue().to_pybytes(), rows.num_rows
 
 
+def _only_value(column: Any) -> Any:
+    """A damaged offset would crash pyarrow. A full check also refuses sound numbers that are out of range."""
+    column.validate(full=not _HAS_RANGE(str(column.type)))
+    return column.to_pylist()[0]
+
+
 class _RowPart(Part):
     def __init__(self, tables: Tables, origin: Origin, folder: Folder, name: str, facts: Facts) -> None:
         super().__init__(origin, folder, name, facts)
@@ -140,16 +149,20 @@ class _RowPart(Part):
         return _ROW.unpack_from(self._index.view or self._index.load(), _ROW.size * row)
 
     def make(self, detail: int, data: bytes) -> Any:
-        if self._names is not None:
-            record = dict(zip(self._names, _decode(data), strict=True))
-        else:
-            options = self._ipc.IpcReadOptions(use_threads=False)
-            rows = self._ipc.open_stream(data, options=options).read_all().slice(detail, 1)
-            record = {
-                name: column.to_pylist()[0]
-                for name, column in zip(rows.schema.names, rows.columns, strict=True)
-            }
+        try:
+            record = self._record(detail, data)
+        except (ValueError, OSError) as error:
+            raise ReadError(
+                f"The cached copy of {self.origin.name} is damaged ({error}). Run: headrace cache prune --damaged"
+            ) from error
         return (self.origin.label, record) if self._labelled else record
+
+    def _record(self, row: int, data: bytes) -> dict[str, Any]:
+        if self._names is not None:
+            return dict(zip(self._names, _decode(data), strict=True))
+        options = self._ipc.IpcReadOptions(use_threads=False)
+        rows = self._ipc.open_stream(data, options=options).read_all().slice(row, 1)
+        return dict(zip(rows.schema.names, map(_only_value, rows.columns), strict=True))
 
     def place(self, row: int) -> str:
         return f"{self.origin.name}, row {row + 1:,}"

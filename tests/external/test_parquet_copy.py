@@ -1,0 +1,33 @@
+"""The copy of a Parquet file's rows is trusted while it keeps its mtime, so damage may reach pyarrow."""
+
+import os
+import struct
+from datetime import date, time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import headrace as hr
+
+
+def indexed(folder, **columns):
+    pq.write_table(pa.table(columns), folder / "a.parquet")
+    return hr.files(folder / "a.parquet").parse_parquet().indexed()
+
+
+def test_a_damaged_offset_is_an_error_and_no_crash(tmp_path):
+    columns = {"day": [date(2020, 1, 2)], "words": [["one", "three"]]}
+    assert len(indexed(tmp_path, **columns)) == 1
+    [copy] = Path(os.environ["HEADRACE_HOME"]).glob("**/copy-*")
+    status, data = copy.stat(), copy.read_bytes()
+    copy.write_bytes(data.replace(struct.pack("<3i", 0, 3, 8), struct.pack("<3i", 0, -(2**30), 8)))
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(hr.HeadraceError, match=r"(?is)copy of .*a\.parquet is damaged.*offset.*prune"):
+        hr.files(tmp_path / "a.parquet").parse_parquet().indexed()[0]
+
+
+def test_a_time_out_of_range_is_read_as_without_an_index(tmp_path):
+    midnight = pa.array([86_400_000], pa.int32()).view(pa.time32("ms"))
+    assert list(indexed(tmp_path, at=midnight)) == [{"at": time(0)}]
