@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -66,21 +67,26 @@ class ByIndex(IterDataPipe[T]):
         if indices is not None and not isinstance(indices, (list, tuple, range)):
             indices = list(indices)  # such as a dict's keys
         groups = places if indices is None else ([indices[place] for place in group] for group in places)
-        return self._values(cursor, _one_ahead((group, pipe._reader_for_group(group)) for group in groups))
+        readers = _one_ahead((group, pipe._reader_for_group(group)) for group in groups)
+        return self._values(cursor, readers, pipe._place_of_index)
 
     def _one_by_one(self, cursor: Cursor, order: Iterable[Any]) -> Iterator[T]:
         """Take no index before its turn: ``order`` may be endless, or depend on what training has done."""
         first, step = cursor.stride
         first += cursor.saved_or(0) * step
         mine = order[first::step] if isinstance(order, range) else islice(order, first, None, step)
-        return self._values(cursor, [(mine, self.datapipe.__getitem__)])
+        place = partial(MapDataPipe._place_of_index, self.datapipe)  # just the index, which is cheap to say
+        return self._values(cursor, [(mine, self.datapipe.__getitem__)], place)
 
     def _values(
-        self, cursor: Cursor, groups: Iterable[tuple[Iterable[Any], Callable[[Any], T]]]
+        self,
+        cursor: Cursor,
+        groups: Iterable[tuple[Iterable[Any], Callable[[Any], T]]],
+        place: Callable[[Any], str],
     ) -> Iterator[T]:
         given, index = cursor.saved_or(0), None
         cursor.save = lambda: given
-        cursor.where = lambda: None if index is None else self.datapipe._place_of_index(index)
+        cursor.where = lambda: None if index is None else place(index)
         for group, read in groups:
             for index in group:
                 given += 1
