@@ -34,12 +34,6 @@ READERS = {
 
 
 @pytest.fixture
-def server():
-    with Server() as server:
-        yield server
-
-
-@pytest.fixture
 def hashed(monkeypatch):
     """Counts the times that a copy has been read from its start."""
     starts, blocks = [], copy_source.CopySource.blocks

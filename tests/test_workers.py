@@ -7,6 +7,7 @@ import sys
 import textwrap
 import threading
 import time
+import weakref
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,6 +88,29 @@ def test_workers_are_kept_between_epochs_and_after_a_break():
     assert [n for n, _ in again] == list(range(60))
     assert {pid for _, pid in again} == pids
     assert len(pids - {os.getpid()}) == 2
+
+
+@pytest.mark.parametrize("start_method", [pytest.param("fork", marks=linux_only), "thread"])
+def test_chunks_do_not_pile_up_for_a_worker_whose_turn_never_comes(start_method, tmp_path):
+    made = []
+
+    def array(lane):
+        made.append(weakref.ref(result := np.ones(1 << 17)))
+        if lane == 1:
+            (tmp_path / f"{os.getpid()}-{os.urandom(4).hex()}").touch()
+        return result
+
+    with hr.Loader(IterableWrapper([0, 1]).map(array), workers=2, start_method=start_method) as loader:
+        for rounds in range(1, 21):
+            next(iter(loader))
+            assert eventually(lambda: len(os.listdir(tmp_path)) == rounds)  # noqa: B023
+        if start_method == "fork":
+            pid = os.listdir(tmp_path)[0].partition("-")[0]
+            held = Path(f"/proc/{pid}/maps").read_text().count("headrace-batch")
+        else:
+            held = sum(each() is not None for each in made)
+        assert 1 <= held <= 6
+        assert len(list(loader)) == 2
 
 
 def test_what_a_lane_remembers_lasts_from_epoch_to_epoch():

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from support.archives import tar_of
 from support.insight import column, row, warned_of
-from support.server import Server
 from support.steps import STEPS, Replayed, RunningTotal
 
 import headrace as hr
@@ -46,12 +45,6 @@ def caches(pipe):
 
 def all_in(folder):
     return sorted(Path(folder).rglob("*"))
-
-
-@pytest.fixture
-def server():
-    with Server() as server:
-        yield server
 
 
 def test_names_the_steps_with_their_lines_and_lengths():

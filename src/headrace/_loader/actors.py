@@ -53,6 +53,10 @@ class ActorWorker(Worker):
             raise Lost(f"was lost ({type(error).__name__}: {str(error).strip()[:300]})") from None
         return chunk  # type: ignore[no-any-return]
 
+    def drop_answers(self) -> None:
+        while self._calls and self._ray.wait([self._calls[0]], timeout=0, fetch_local=False)[0]:
+            self._calls.popleft()
+
     def _where(self) -> str:
         with suppress(self._ray.exceptions.RayError):
             return str(

@@ -49,9 +49,19 @@ class Pool:
         """Begin a pass, in place of any other."""
         self._recipe.prepare(order, self.close)
         self._token += 1
+        self._drop_answers()
         hosts = self._hosts(slots)
         exchange = Exchange(self, self._token, order, slots, hosts)
         return merged([HostedLane(exchange, key, slot) for key, slot in enumerate(slots)])
+
+    def _drop_answers(self) -> None:
+        """Chunks would pile up for a worker whose turn never comes, as in a loop of ``next(iter(loader))``."""
+        for number, worker in list(self.workers.items()):
+            try:
+                worker.drop_answers()
+            except BaseException:  # such as Ctrl-C: half a message may have been read
+                self.drop(number)
+                raise
 
     def _hosts(self, slots: list[Slot]) -> list[int]:
         """Deal by lane and not by turn, so that a resumed lane is where it will be in the next epoch."""

@@ -85,6 +85,13 @@ class ProcessWorker(Worker):
             raise Stuck(message if isinstance(message, str) else "")
         return message  # type: ignore[no-any-return]
 
+    def drop_answers(self) -> None:
+        try:
+            while self._message(0) is not None:
+                pass
+        except Lost:
+            self._connection.close()  # half a message may have been read
+
     def _message(self, timeout: float | None) -> Any:
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
         try:

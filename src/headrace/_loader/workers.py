@@ -35,6 +35,10 @@ class Worker:
     def receive(self, timeout: float | None) -> Chunk:
         raise NotImplementedError
 
+    def drop_answers(self) -> None:
+        """Let go of those that have come, without waiting. A lost worker is noticed by ``receive``."""
+        raise NotImplementedError
+
     def unpack(self, payload: Any) -> Iterator[Any]:
         items: list[Any] = payload
         return iter(items)
@@ -70,6 +74,10 @@ class ThreadWorker(Worker):
             return self._chunks.get(timeout=timeout)
         except Empty:
             raise Stuck(stack_of(self._thread.ident)) from None
+
+    def drop_answers(self) -> None:
+        while not self._chunks.empty():
+            self._chunks.get()
 
     def dismiss(self) -> None:
         self._host.latest += 1
