@@ -6,6 +6,7 @@ import logging
 import os
 import pkgutil
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -47,6 +48,8 @@ def tune(stage: Stage) -> None:
         for name, module in list(sys.modules.items()):
             if name.startswith("headrace._") and vars(module).get("BLOCK") == block:
                 _set(module, BLOCK=16 << 10)
+        if stage.scenario.server == "no validator":  # its files are now too large to be compared whole
+            warnings.filterwarnings("ignore", "No ETag or date tells the version")
 
 
 def count_work(stage: Stage) -> None:
