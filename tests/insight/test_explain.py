@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import random
+import re
 import runpy
 from pathlib import Path
 
@@ -215,6 +216,17 @@ def test_an_index_is_looked_up_and_never_built(tmp_path):
     len(build())
     assert caches(build()) == ["warm"]
     assert hr.explain(build().shuffle().batch(4)).to_dict()["length"] == 8
+
+
+def test_the_steps_above_an_index_are_not_said_to_be_divided(tmp_path):
+    (tmp_path / "a.txt").write_text("1\n")
+    lines = hr.files(tmp_path / "a.txt").readlines().indexed().shuffle()
+
+    def shares(pipe):
+        return re.findall(r"  (by index|a share|all)  ", str(hr.explain(pipe, workers=2)))
+
+    assert shares(lines) == ["by index"] * 2 + ["a share"] * 2
+    assert shares(lines.max_token_bucketize(9)) == ["by index"] * 2 + ["all"] * 3
 
 
 def test_an_index_of_remote_files_is_not_asked_about(server):

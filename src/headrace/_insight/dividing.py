@@ -100,10 +100,10 @@ def repeated_steps(steps: list[Step], points: list[Point]) -> list[Step]:
         for step in waiting:
             divided.add(step)
             waiting += [each for each in step.inputs if _loads_by_index(each)]
-    return [step for step in steps if step not in divided and not _is_indexed(step)]
+    return [step for step in steps if step not in divided and not feeds_an_index(step)]
 
 
-def _is_indexed(step: Step) -> bool:
+def feeds_an_index(step: Step) -> bool:
     return any(each.form == "indexed" for each in step.below())
 
 

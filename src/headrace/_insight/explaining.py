@@ -9,7 +9,7 @@ from headrace._core.map_pipe import MapDataPipe
 from headrace._core.pipe import IterDataPipe
 from headrace._insight import mistakes
 from headrace._insight.costs import buffer_of, replay_of
-from headrace._insight.dividing import Division, Point, by_index, divide, repeated_steps
+from headrace._insight.dividing import Division, Point, by_index, divide, feeds_an_index, repeated_steps
 from headrace._insight.peeking import Level, Peek
 from headrace._insight.report import Report
 from headrace._insight.sheet import Box, Column, Sheet, plural
@@ -104,7 +104,10 @@ def _sheet(facts: dict[str, Any], peek: Peek, division: Division) -> Sheet:
     columns = [Column("length", ["?" if row["length"] is None else f"{row['length']:,}" for row in rows])]
     is_divided = lanes > 1 and bool(division.points)
     if is_divided:
-        shares = ["all" if row["in_every_lane"] else "a share" for row in rows]
+        shares = [
+            "by index" if feeds_an_index(step) else "all" if row["in_every_lane"] else "a share"
+            for step, row in zip(peek.steps, rows, strict=True)
+        ]
         columns.append(Column("each lane", shares, is_number=False))
     warned = {warning["step"] for warning in warnings}
     boxes = [
