@@ -66,8 +66,12 @@ def _of_two_ranks(name: str) -> list[dict]:
 
 
 def _marks(states: list[dict]) -> set[str]:
-    slots = ((state.get("sharding"), slot) for state in states for slot in state.get("slots") or [[]])
-    return {json.dumps([sharding, slot[3:]]) for sharding, slot in slots}
+    """A mark goes with its sharding points, and those with the number of lanes."""
+    return {
+        json.dumps([state.get("lanes"), state.get("sharding"), slot[3:]])
+        for state in states
+        for slot in state.get("slots") or [[]]
+    }
 
 
 @cache
