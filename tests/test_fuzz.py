@@ -39,11 +39,7 @@ def test_every_target_has_a_fault_to_find(targets):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_seeds_are_accepted_and_their_mutations_give_no_finding(name, targets, monkeypatch):
-    if name == "parquet_index":  # a forged copy reaches pyarrow, where a finding is a crash of the process
-        tables = importlib.import_module("tools.fuzz.tables")
-        harmless = [choice for choice in tables.CHOICES if choice[1] != tables.FORGED_COPY]
-        monkeypatch.setattr(tables, "CHOICES", harmless)
+def test_seeds_are_accepted_and_their_mutations_give_no_finding(name, targets):
     target, random = targets.load(name), Random(0)
     seeds = list(target.seeds())
     assert seeds and [seed for seed in seeds if not target.check(seed)] == []

@@ -326,6 +326,7 @@ GOLDEN_READERS = {
     "values.jsonl": lambda files: files.parse_jsonl(),
     "plain.parquet": lambda files: files.parse_parquet(),
     "dates.parquet": lambda files: files.parse_parquet(),
+    "checked.parquet": lambda files: files.parse_parquet(),
     "shapes.tar": lambda files: files.load_from_tar().read_from_stream().webdataset(),
 }
 

@@ -1,4 +1,4 @@
-"""The copy of a Parquet file's rows is trusted while it keeps its mtime, so damage may reach pyarrow."""
+"""The copy of a Parquet file's rows is trusted while it keeps its mtime, so each stream has a checksum."""
 
 import os
 import struct
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
+from headrace._index.sealed import read_facts
 
 
 def indexed(folder, **columns):
@@ -24,8 +25,22 @@ def test_a_damaged_offset_is_an_error_and_no_crash(tmp_path):
     status, data = copy.stat(), copy.read_bytes()
     copy.write_bytes(data.replace(struct.pack("<3i", 0, 3, 8), struct.pack("<3i", 0, -(2**30), 8)))
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-    with pytest.raises(hr.HeadraceError, match=r"(?is)copy of .*a\.parquet is damaged.*offset.*prune"):
+    with pytest.raises(hr.HeadraceError, match=r"(?is)copy of .*a\.parquet is damaged.*checksum.*prune"):
         hr.files(tmp_path / "a.parquet").parse_parquet().indexed()[0]
+
+
+def test_a_change_to_any_byte_of_a_stream_is_an_error(tmp_path):
+    rows = indexed(tmp_path, tags=pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())))
+    assert rows[0] == {"tags": [("k", 1)]}
+    [copy] = Path(os.environ["HEADRACE_HOME"]).glob("**/copy-*")
+    status, data = copy.stat(), copy.read_bytes()
+    with copy.open("r+b", buffering=0) as file:
+        for at in range(read_facts(str(copy))["size"]):
+            file.seek(0)
+            file.write(data[:at] + bytes([data[at] ^ 1]))
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            with pytest.raises(hr.HeadraceError, match="is damaged"):
+                rows[0]
 
 
 def test_a_time_out_of_range_is_read_as_without_an_index(tmp_path):

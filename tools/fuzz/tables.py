@@ -31,7 +31,7 @@ _TABLES = [
         "tags": pa.array([[("k", 1)], [], None], pa.map_(pa.string(), pa.int8())),
     },
 ]
-_INDEX, _DAMAGED_COPY, FORGED_COPY = _CHANGES = range(3)
+_INDEX, _DAMAGED_COPY, _FORGED_COPY = _CHANGES = range(3)
 
 
 def _parquet(columns: dict) -> bytes:
@@ -58,13 +58,13 @@ def check(data: bytes) -> bool:
         return indexes.check_index(case, body)
     sound, text = parts(copy)
     copy = sealed(body, text)
-    if change == FORGED_COPY:
+    if change == _FORGED_COPY:
         about = {"size": len(body), "crc": zlib.crc32(body)}
         copy = amended(copy, **about)
         index = amended(index, copy=json.loads(parts(index)[1])["copy"] | about)
     replace(path, copy)
     replace(index_path, index)
-    return judge(case, change == FORGED_COPY and body != sound)
+    return judge(case, change == _FORGED_COPY and body != sound)
 
 
 def reshape(mutated: bytes, original: bytes, random: Random) -> bytes:

@@ -1,13 +1,13 @@
 """Indexes of Parquet files. A row cannot be decoded without its row group, so rows are read from a copy.
 
 If MessagePack has a type for every value, the copy is an array of values for each row. Otherwise it is an
-Arrow IPC stream for each few rows. For each row, the index's body has the offset of that array or stream,
-as a 64-bit number, and its size and the row's place in it, as 32-bit numbers.
+Arrow IPC stream for each few rows, followed by its CRC-32 if the fact ``checked`` is true. For each row, the
+index's body has the offset of that array or stream, as a 64-bit number, and its size and the row's place in
+it, as 32-bit numbers.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from itertools import accumulate, chain, repeat
 from struct import Struct
@@ -23,17 +23,17 @@ from headrace._index.folders import Folder
 from headrace._index.origins import NotIndexableError, Origin, codecs_over
 from headrace._index.parts import Format, Location, Part
 from headrace._index.sealed import Facts
+from headrace._io.inflate import crc32
 from headrace._io.parquet import ParquetFile
 from headrace._store.layout import make_key
 
-_ROW = Struct("<QII")
+_ROW, _CRC = Struct("<QII"), Struct("<I")
 _BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _STREAM_BYTES = 16 << 10
 _PLAIN = (
     "null boolean integer float32 float64 string large_string string_view binary large_binary binary_view "
     "fixed_size_binary"
 )
-_HAS_RANGE = re.compile(r"decimal\d|time32|time64|date64").search
 _decode = msgpack.Decoder().decode
 
 
@@ -70,7 +70,7 @@ class Tables(Format):
                 rows = map(_ROW.pack, accumulate(sizes, initial=size), sizes, repeat(0))
                 draft.index.write(b"".join(rows))
             else:
-                pieces, start = [], size
+                pieces, start, facts["checked"] = [], size, True
                 for piece, count in _streams(batch):
                     draft.index.write(b"".join(_ROW.pack(start, len(piece), row) for row in range(count)))
                     pieces.append(piece)
@@ -130,20 +130,15 @@ def _streams(table: Any) -> Iterator[tuple[bytes, int]]:
             sink, rows.schema, options=arrow.ipc.IpcWriteOptions(use_threads=False)
         ) as writer:
             writer.write_table(rows)
-        yield sink.getvalue().to_pybytes(), rows.num_rows
-
-
-def _only_value(column: Any) -> Any:
-    """A damaged offset would crash pyarrow. A full check also refuses sound numbers that are out of range."""
-    column.validate(full=not _HAS_RANGE(str(column.type)))
-    return column.to_pylist()[0]
+        stream = sink.getvalue().to_pybytes()
+        yield stream + _CRC.pack(crc32(stream)), rows.num_rows
 
 
 class _RowPart(Part):
     def __init__(self, tables: Tables, origin: Origin, folder: Folder, name: str, facts: Facts) -> None:
         super().__init__(origin, folder, name, facts)
         self._names, self._labelled = facts["names"], tables.labelled
-        self._ipc = _arrow().ipc
+        self._ipc, self._checked = _arrow().ipc, facts.get("checked")
 
     def locate(self, row: int) -> Location:
         return _ROW.unpack_from(self._index.view or self._index.load(), _ROW.size * row)
@@ -160,9 +155,13 @@ class _RowPart(Part):
     def _record(self, row: int, data: bytes) -> dict[str, Any]:
         if self._names is not None:
             return dict(zip(self._names, _decode(data), strict=True))
+        # A damaged stream can crash pyarrow, even in its validate().
+        if self._checked and _CRC.pack(crc32(data[: -_CRC.size])) != data[-_CRC.size :]:
+            raise ValueError("a checksum does not match")
         options = self._ipc.IpcReadOptions(use_threads=False)
         rows = self._ipc.open_stream(data, options=options).read_all().slice(row, 1)
-        return dict(zip(rows.schema.names, map(_only_value, rows.columns), strict=True))
+        values = (column.to_pylist()[0] for column in rows.columns)
+        return dict(zip(rows.schema.names, values, strict=True))
 
     def place(self, row: int) -> str:
         return f"{self.origin.name}, row {row + 1:,}"
