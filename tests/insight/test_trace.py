@@ -161,8 +161,8 @@ def test_steps_that_hide_the_link_are_named():
     state = after(pipe, 1)[0]
     (origin,) = hr.trace(pipe, state)[0].origins
     assert (origin.file, origin.place, origin.hidden_by) == (None, None, "Passing")
-    with pytest.warns(UserWarning, match="Passing hides"):
-        assert hr.trace(pipe, state, count=5, file="a.txt") == []
+    with pytest.raises(hr.HeadraceError, match=r"Passing hides.*without a file"):
+        hr.trace(pipe, state, count=5, file="a.txt")
 
     for pipe in lines().map_batches(reversed, 2), lines().batch(2).map(lambda xs: xs[::-1]).unbatch():
         (found,) = hr.trace(pipe, after(pipe, 2)[0])
@@ -276,3 +276,33 @@ def test_indexed_archives_name_the_member(shards):
     found = hr.trace(pipe, after(pipe, 5)[0], count=10)
     assert [[number_at(origin) for origin in each.origins] for each in found] == [[x.item] for x in found]
     assert {origin.unit for each in found for origin in each.origins} == {"member"}
+
+
+def test_a_search_for_a_place_keeps_all_that_may_be_there():
+    pipe = lines(texts="ab").cache_samples() + lines("b.txt", "cd").cache_samples()
+    found = hr.trace(pipe, after(pipe, 0)[0], count=4, file="b.txt", place=2)
+    assert [each.item for each in found] == ["c", "d"]
+    assert all(origin.hidden_by for each in found for origin in each.origins)
+
+
+def test_whole_remote_files_that_are_opened_ahead():
+    with Server() as server:
+        urls = [server.add(f"{n}.txt.gz", gzip.compress(b"%d" % n)).url for n in range(6)]
+        for pipe in hr.files(urls).read_from_stream(), hr.files(urls).decompress().read_from_stream():
+            found = hr.trace(pipe, hr.Loader(pipe, seed=0).state_dict(), count=6)
+            assert [each.origins[0].file for each in found] == urls
+
+
+def test_ranks_that_kept_their_own_places_are_all_traced():
+    pipe = lines(texts=range(9))
+    loaders = [hr.Loader(pipe, seed=0, rank=rank, world_size=2, uneven="keep") for rank in range(2)]
+    states, rests = [], []
+    for steps, loader in enumerate(loaders, 1):
+        items = iter(loader)
+        list(islice(items, steps))
+        states.append(loader.state_dict())
+        rests.append(list(items)[:2])
+    for given in pipe, loaders[0]:
+        found = hr.trace(given, states, count=2)
+        assert [(each.step, each.rank) for each in found] == [(0, 0), (0, 1), (1, 0), (1, 1)]
+        assert [[each.item for each in found if each.rank == rank] for rank in range(2)] == rests

@@ -52,9 +52,8 @@ def test_a_releases_checkpoints_give_what_each_rank_got():
             found = hr.trace(loader, sample["states"], count=len(rests[0]))
             assert by_rank(found, len(rests)) == rests, (sample["options"], sample["moment"])
     sample = next(s for s in samples if s["options"]["uneven"] == "share" and s["states"][0].get("slots"))
-    with pytest.warns(UserWarning, match="only the place of rank 0"):
-        (found,) = hr.trace(PIPES[sample["pipe"]](), sample["states"][0])
-    assert (found.rank, found.item) == (0, sample["rests"][0][0])
+    with pytest.raises(hr.CheckpointError, match=r"only the place of rank 0.*list"):
+        hr.trace(PIPES[sample["pipe"]](), sample["states"][0])
 
 
 @pytest.mark.torch

@@ -24,6 +24,7 @@ from headrace._pipes.combining.concat_zip import Multiplexer
 from headrace._pipes.combining.interleave import Interleaver
 from headrace._pipes.combining.mix import Mixer
 from headrace._pipes.map_style.converting import ByIndex
+from headrace._pipes.readers.chunks import StreamReader
 from headrace._pipes.shuffling.listings import _InOrder
 from headrace._pipes.shuffling.local_shuffles import InBatchShuffler, ShuffledFlatMapper
 from headrace._pipes.shuffling.shuffle import Shuffler
@@ -78,6 +79,8 @@ def linker_for(pipe: Any) -> type[Linker]:
         return Linker if pipe._inputs() else linkers.InMemory
     if isinstance(pipe, InBatchShuffler):
         return linkers.ShufflingInBatch if pipe._enabled else Linker
+    if isinstance(pipe, StreamReader) and traits.does is None:
+        return linkers.ReadingWhole
     if isinstance(getattr(pipe, "fn", None), _BucketSorter):
         return linkers.SortingBuckets
     if listed := next((_BY_CLASS[kind] for kind in type(pipe).__mro__ if kind in _BY_CLASS), None):

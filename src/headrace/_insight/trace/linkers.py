@@ -160,6 +160,14 @@ class Reading(Linker):
         return item, self._kind(self.cursor.where() or "", self._files)
 
 
+class ReadingWhole(Reading):
+    """It gives each file's content, and may have opened later files by then."""
+
+    def give(self, item: Any) -> tuple[Any, Link]:
+        name = name_of(item)
+        return item, next((file for file in reversed(self._files) if file.name == name), self._files[-1]).link
+
+
 class GroupingMembers(Linker):
     """It gives a sample once it has taken the first member of the next."""
 

@@ -106,11 +106,6 @@ class Replay:
         lanes = self._open(start, rank, Ranks(rank, self._size))
         while held := lanes.take():
             yield {rank: held[0]}
-        if self._job.uneven != "keep":
-            raise CheckpointError(
-                f"This checkpoint holds only the place of rank {rank}, whose own items end before that step. "
-                "Pass a list of the checkpoints of all the ranks, or a Loader with uneven='keep' if the job had that."
-            )
 
     def _one_order(self, start: Checkpoint) -> Iterator[JobStep]:
         """See ``OneOrder``: a host keeps its first item of a step, and the others go to the ranks with none."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from heapq import merge
 from itertools import islice
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from headrace._core.errors import ArgumentError, ArgumentTypeError, CheckpointError, warn
+from headrace._core.errors import ArgumentError, ArgumentTypeError, CheckpointError, UsageError
 from headrace._core.graph import clone
 from headrace._insight.steps import root_of
-from headrace._insight.trace.links import Origin
+from headrace._insight.trace.links import Box, Origin
 from headrace._loader.checkpoints import state as stored
 from headrace._loader.distributed.ranks import Ranks
 from headrace._loader.loader import Loader
@@ -42,17 +44,26 @@ def trace(
 ) -> list[Traced]:
     """Make the items that follow a checkpoint again, in this process, and say where each came from.
 
-    A step is one item on each of the checkpoint's ranks. Each result has ``item``, ``step``, ``rank`` and
-    ``origins``. An origin has ``file``, ``place`` and ``unit``, the sample's ``row`` in the batch, its ``span``
-    in a packed row, and ``hidden_by``, which names any step that hides the link.
+    A step is one item on each of the checkpoint's ranks. Each result has ``item``, ``rank``, ``step``, counted
+    from 0 at the checkpoint, and ``origins``. An origin has:
+
+    - ``file``: a path or URL, or None for data in memory.
+    - ``place`` and ``unit``: a line, row or record from 1, a member's name, a window's first token, or an index.
+    - ``row``: the sample's position in the batch, and ``span``: its start and stop in a packed row.
+    - ``hidden_by``: any step that hides the link. Your own ``__iter__``, ``groupby``, ``zip_with_iter`` and
+      ``to_map_datapipe`` leave nothing. Steps such as ``map_batches`` leave candidates, which are the origins of
+      all that they were given, and ``cache_samples`` leaves the file.
 
     Args:
-        pipe: The job's pipe. If it had ``uneven=`` or ``steps_per_epoch=``, a ``Loader`` with those.
-        state: What ``Loader.state_dict()`` returned, on any rank.
+        pipe: The job's pipe. If the job had ``uneven=`` or ``steps_per_epoch=``, or the trace crosses the end of
+            an epoch on several ranks, a ``Loader`` with the job's arguments.
+        state: What ``Loader.state_dict()`` returned, on any rank. Under ``uneven="keep"`` that gives only its own
+            rank's items, so pass a list for more.
         skip: How many steps to pass over first.
         count: How many steps to trace.
-        file: Keep only the origins in this file, and the items that have any. The end of its path is enough.
-        place: With ``file``, keep only those at this line, row or member.
+        file: Keep only the origins that may be in this file, and the items that have any. The end of its path is
+            enough. It is an error if a step hides the file.
+        place: With ``file``, keep only those that may be at this line, row or member.
 
     >>> _ = Path("a.txt").write_text("one\\ntwo\\nthree\\nfour\\n")
     >>> pipe = hr.files("a.txt").readlines(decode=True, return_path=False).batch(2)
@@ -74,7 +85,18 @@ def traced(
             raise ArgumentError(f"{name} must be at least 0, not {number}.")
     if place is not None and file is None:
         raise ArgumentError("A place is one in a file. Say which file too.")
-    replay, hiding = _replay(pipe, state), set[str]()
+    for step, rank, box in merge(
+        *(_boxes(replay, skip, count) for replay in _replays(pipe, state)), key=itemgetter(0, 1)
+    ):
+        origins = list(box.link.origins())
+        if file is not None:
+            origins = [each for each in origins if _may_be_at(each, os.fspath(file), place)]
+        if origins or file is None:
+            yield Traced(box.item, step, rank, origins)
+
+
+def _boxes(replay: Replay, skip: int, count: int) -> Iterator[tuple[int, int, Box]]:
+    """Yield each item with its link, after its step and rank."""
     with closing(replay.steps()) as steps:
         untraced = skip if skip >= _WORTH_A_RESUME else 0
         for _ in islice(steps, untraced):
@@ -82,54 +104,55 @@ def traced(
         replay.trace()
         for number, step in enumerate(islice(steps, skip - untraced, skip - untraced + count), skip):
             for rank, box in step.items():
-                origins = list(box.link.origins())
-                if file is not None:
-                    for step_name in {each.hidden_by for each in origins if _may_be_at(each, place)} - hiding:
-                        hiding.add(step_name or "")
-                        warn(f"{step_name} hides where items come from, so the search may miss some steps.")
-                    origins = [each for each in origins if _is_at(each, os.fspath(file), place)]
-                if origins or file is None:
-                    yield Traced(box.item, number, rank, origins)
+                yield number, rank, box
 
 
-def _may_be_at(origin: Origin, place: int | str | None) -> bool:
-    """Say whether a step hides so much that a search cannot tell."""
-    return origin.hidden_by is not None and (origin.file is None or (place is not None and not origin.place))
-
-
-def _is_at(origin: Origin, file: str, place: int | str | None) -> bool:
-    if origin.file is None or (place is not None and str(origin.place) != str(place)):
+def _may_be_at(origin: Origin, file: str, place: int | str | None) -> bool:
+    """Say whether a search keeps this origin. Raise if a step hides so much that it cannot tell."""
+    if origin.file is None:
+        if origin.hidden_by is not None and origin.place is None:
+            raise UsageError(
+                f"{origin.hidden_by} hides which file an item is from, so a search for {file} could miss steps. "
+                "Trace without a file, and look through the items and their origins."
+            )
         return False
-    return origin.file.endswith(("/" + file, os.sep + file)) or os.path.abspath(
-        origin.file
-    ) == os.path.abspath(file)
+    is_anywhere = place is None or (origin.place is None and origin.hidden_by is not None)
+    return (is_anywhere or str(origin.place) == str(place)) and (
+        origin.file.endswith(("/" + file, os.sep + file))
+        or os.path.abspath(origin.file) == os.path.abspath(file)
+    )
 
 
-def _replay(pipe: Any, state: Any) -> Replay:
+def _replays(pipe: Any, state: Any) -> list[Replay]:
+    """Return the replay of the whole job, or under ``uneven="keep"``, one for each rank's checkpoint."""
+    states = list(state) if isinstance(state, (list, tuple)) and state else [state]
+    given = pipe if isinstance(pipe, Loader) else None
+    root = root_of(pipe, "trace") if given is None else given._job.graph.root
+    is_one_rank = stored.read_alone(states[0])[1].rank is not None
+    # Since version 3, only "keep" writes the place of one rank.
+    if is_one_rank and (states[0]["version"] >= 3 if given is None else given._job.uneven == "keep"):
+        return [_replay(root, given, [each], is_apart=True) for each in states]
+    return [_replay(root, given, states, is_apart=False)]
+
+
+def _replay(root: Any, given: Loader[Any] | None, states: list[Any], is_apart: bool) -> Replay:
     """Load the checkpoint as one of its ranks would, but into a loader that talks to no other."""
     from headrace._insight.trace.replaying import Replay
 
-    given = pipe if isinstance(pipe, Loader) else None
-    root: Any = clone(root_of(pipe, "trace") if given is None else given._job.graph.root)
-    loader: Loader[Any] = Loader(root, seed=0, world_size=1)
-    job, first = loader._job, state[0] if isinstance(state, (list, tuple)) and state else state
-    saved = stored.read(first, job.steps(), len(job.chain.steps) if job.chain else 0)
+    loader: Loader[Any] = Loader(clone(root), seed=0, world_size=1)
+    job, saved = loader._job, stored.read_alone(states[0])[1]
     if saved.seed is None or saved.lanes is None:
         raise CheckpointError(
             "This checkpoint was taken before the ranks had agreed on a seed and lanes, so it does not say which "
             "items follow. Use a later one."
         )
     job.ranks, loader._has_joined = Ranks(saved.rank or 0, saved.world_size), True
-    if given is not None:
-        job.uneven = given._job.uneven
-    is_one_rank = saved.rank is not None and not isinstance(state, (list, tuple))
-    if given is None and is_one_rank and first["version"] >= 3:  # since then, only "keep" writes those
-        job.uneven = "keep"
-    loader.load_state_dict(state)
-    start = loader._start._replace(rank=saved.rank) if job.uneven == "keep" and is_one_rank else loader._start
-    if start.rank is not None and saved.world_size > 1 and job.uneven != "keep":
-        warn(
-            f"This checkpoint holds only the place of rank {start.rank}, so the trace is true only until another "
-            "rank ran out of items. For all the ranks and steps, pass a list of all their checkpoints."
+    job.uneven = "keep" if is_apart else job.uneven if given is None else given._job.uneven
+    loader.load_state_dict(states)
+    start = loader._start._replace(rank=saved.rank) if is_apart else loader._start
+    if start.rank is not None and saved.world_size > 1 and not is_apart:
+        raise CheckpointError(
+            f"This checkpoint holds only the place of rank {start.rank}, whose items depend on when the others ran "
+            "out. Pass a list of all the ranks' checkpoints, or a Loader with uneven='keep' if the job had that."
         )
     return Replay(job, start, None if given is None else given._length is not None)
