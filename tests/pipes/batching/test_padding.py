@@ -169,3 +169,17 @@ def test_labels_beside_ids_are_padded_with_what_losses_ignore():
     assert (batch["input_ids"][0].tolist(), batch["labels"][0].tolist()) == ([5, 9], [5, -100])
     [batch] = chats.collate(pad={"input_ids": 9, "labels": 9})
     assert batch["labels"][0].tolist() == [5, 9]
+
+
+def test_the_id_of_padding_never_goes_into_a_mask():
+    names = (
+        "input_ids",
+        "attention_mask",
+        "loss_mask",
+        "token_type_ids",
+        "decoder_input_ids",
+        "special_tokens_mask",
+    )
+    examples = IterableWrapper([dict.fromkeys(names, [7] * size) for size in (1, 2)])
+    [batch] = examples.batch(2).collate(pad=50256)
+    assert [batch[name][0].tolist()[1] for name in names] == [50256, 0, 0, 0, 50256, 1]

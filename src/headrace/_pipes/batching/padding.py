@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from headrace._pipes.batching.stacking import Allocate
 
 Pad: TypeAlias = "float | Mapping[Any, Pad]"
+_BESIDE_IDS = {
+    "labels": IGNORED,
+    "token_type_ids": 0,
+    "position_ids": 0,
+    "segment_ids": 0,
+    "special_tokens_mask": 1,
+}
 Field: TypeAlias = tuple[Any, ...]  # the keys and positions that lead to it
 
 
@@ -69,8 +76,8 @@ class Padding:
             return (padded, lengths) if self._lengths else padded
         if pad is not None and isinstance(first, Mapping):
             pads = _pads(first.keys(), pad, batch, field)
-            if not isinstance(pad, Mapping) and {"input_ids", "labels"} <= pads.keys():
-                pads["labels"] = IGNORED  # or the model would learn to predict the padding
+            if not isinstance(pad, Mapping) and "input_ids" in pads:
+                pads = {key: _beside_ids(key, pad) for key in pads}
             return self._dict(batch, pads, field)
         if (
             pad is not None
@@ -185,6 +192,11 @@ def _pads(keys: Any, pad: Pad, batch: Sequence[Any], field: Field) -> dict[Any, 
                 f"{value!r:.60}. Decode or tokenize it first, or leave it out of pad."
             )
     return {key: pad.get(key) for key in keys}
+
+
+def _beside_ids(key: Any, pad: float) -> float:
+    """Return the padding of a field beside ``input_ids``. With the token's id, a model would learn or attend to it."""
+    return _BESIDE_IDS.get(key, 0 if str(key).endswith("mask") else pad)
 
 
 def _check_fit(pad: float, dtype: Any, kind: str, library: Any, field: Field) -> None:
