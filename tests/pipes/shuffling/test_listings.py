@@ -156,3 +156,11 @@ def test_a_shuffle_that_a_users_pipe_makes_is_whole_too():
 def test_explain_says_which_shuffles_are_whole():
     assert "the whole listing" in str(hr.explain(numbers(10**9).shuffle()))
     assert "up to 10,000 items" in str(hr.explain(numbers().map(str).shuffle()))
+
+
+def test_the_streams_of_a_long_list_are_fresh_in_each_pass(tmp_path):
+    (tmp_path / "a").write_bytes(b"a")
+    files = [*hr.files(tmp_path / "a")] * 10_001
+    pipe = IterableWrapper(files, deepcopy=False).shuffle()
+    for _ in range(2):
+        assert [stream.read() for _, stream in islice(pipe, 2)] == [b"a", b"a"]

@@ -100,8 +100,8 @@ def _numbered(pipe: Any, run: Run) -> Numbered | None:
         items = pipe.iterable
         if not (isinstance(items, Sequence) or _is_array(items)) or isinstance(items, deque):
             return None
-        private: Callable[[], Any] = cache(pipe._private_copy) if pipe.deepcopy else lambda: items
-        return Numbered(len(items), lambda number: private()[number])
+        getter = cache(pipe._getter)
+        return Numbered(len(items), lambda number: getter()(number))
     if traits_of(pipe).does == "gives files":
         return Numbered(*pipe._by_number(run))
     if not _is(pipe, (Concater, ShardingFilter, Header, IterableWrapper)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from operator import length_hint
 from typing import Any, TypeVar
@@ -51,16 +51,27 @@ class IterableWrapper(IterDataPipe[T]):
         items = self._private_copy() if self.deepcopy else self.iterable
         if isinstance(items, (set, frozenset)) and (cursor.run.managed or cursor.fixed_seed() is not None):
             items = sorted(items, key=repr)  # a set's own order differs from process to process
+        if renew := self._renewer(items):
+            return cursor.replaying(map(renew, items))
+        if type(items) is range or type(items) is tuple or (type(items) is list and self.deepcopy):
+            return _from_position(cursor, items)
+        return cursor.replaying(items if type(items) is list else _annotating(cursor, items))
+
+    def _renewer(self, items: Iterable[T]) -> Callable[[T], T] | None:
+        """Return what gives an item fresh streams, if a second pass over ``items`` would find them used up."""
         if (
             items is self.iterable
             and type(items) in (list, tuple)
             and any(map(holds_streams, islice(items, 1)))
         ):
-            # Or a second pass would find the streams used up.
-            return cursor.replaying(map(renewed if self.deepcopy else renewed_if_ours, items))
-        if type(items) is range or type(items) is tuple or (type(items) is list and self.deepcopy):
-            return _from_position(cursor, items)
-        return cursor.replaying(items if type(items) is list else _annotating(cursor, items))
+            return renewed if self.deepcopy else renewed_if_ours
+        return None
+
+    def _getter(self) -> Callable[[int], T]:
+        """Return the function from a position to its item, for one pass over a sequence."""
+        items: Any = self._private_copy() if self.deepcopy else self.iterable
+        renew = self._renewer(items)
+        return items.__getitem__ if renew is None else lambda position: renew(items[position])
 
     def _private_copy(self) -> Iterable[T]:
         items = self.iterable
