@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.cursor import Cursor, Run
+from headrace._core.cursor import Run
 from headrace._core.errors import ArgumentError, ReadError
-from headrace._core.imports import require
-from headrace._core.marks import Mark
-from headrace._core.parts import WHOLE, Part
-from headrace._core.pipe import IterDataPipe
-from headrace._core.settings import Limits
+from headrace._core.parts import Part
 from headrace._core.traits import READER, Replay
 from headrace._io.compression.codecs import codec_of
 from headrace._io.formats.arrow.rows import ArrowFile
 from headrace._io.formats.table import FORMATS
 from headrace._io.streams.source import Source
-from headrace._io.streams.stream import rest_of
-from headrace._pipes.arguments import settings
-from headrace._pipes.readers.parquet_rows import column_list
-from headrace._pipes.readers.reading import Reading, named_stream, read_each
-from headrace._pipes.readers.saved_folders import Folder, SavedFolders, no_records, read_manifest
+from headrace._pipes.readers.rows import Blocks
+from headrace._pipes.readers.saved_folders import Folder, FolderReader, SavedFolders, read_manifest
 
 if TYPE_CHECKING:
     from headrace._index.formats.base import Format
@@ -33,7 +25,7 @@ _CACHE = re.compile(r"cache-[\da-f]{16}.*\.arrow|tmp\w{8}")  # the second is one
 _SHARD = re.compile(r"data-\d+-of-(\d+)\.arrow")
 
 
-class ArrowParser(IterDataPipe[Any]):
+class ArrowParser(FolderReader):
     """Yields a dict for each row of each Arrow IPC stream or file, or ``(name, dict)``, with only ``columns``.
 
     Of a folder that ``save_to_disk`` of ``datasets`` wrote, it reads the files that ``load_from_disk`` would.
@@ -47,46 +39,19 @@ class ArrowParser(IterDataPipe[Any]):
     _traits = READER._replace(
         indexable=True, replay=Replay("bounded", "the current batch, and earlier headers")
     )
-    _settings = settings("columns", "return_path")
+    _needs = "pyarrow", "parse_arrow"
 
-    def __init__(
-        self,
-        source_datapipe: IterDataPipe[Any],
-        columns: str | Iterable[str] | None = None,
-        *,
-        return_path: bool = False,
-    ) -> None:
-        require("pyarrow", extra="parquet", purpose="parse_arrow")
-        self.source_datapipe = source_datapipe
-        self.columns = None if columns is None else column_list(columns)
-        self.return_path = return_path
-        self._limits = Limits.from_environment()
+    def _folders(self, run: Run | None) -> SavedFolders:
+        return _DatasetFolders(self.source_datapipe, run)
 
-    def _run(self, cursor: Cursor) -> Iterator[Any]:
-        begin = partial(self._begin, _DatasetFolders.of(cursor))
-        return read_each(cursor, self.source_datapipe, begin, finds_parts=True)
+    def _finds_parts_of(self, source: Source) -> bool:
+        return source.rewindable and not codec_of(source)
 
-    def _begin(self, folders: SavedFolders, item: Any, position: Mark, part: Part = WHOLE) -> Reading[Any]:
-        """Open one file. A position is the number of a row in it, from 0."""
-        name, stream = named_stream(item, self)
-        if not folders.is_data(source := rest_of(stream)):
-            return no_records(name)
-        is_part = part.is_as_listed and source.rewindable and not codec_of(source)
-
-        def blocks() -> Iterator[tuple[int, list[Any]]]:
-            file = ArrowFile(source, self.columns, self._limits, name)
-            rows = part.of(file.count()) if is_part else None
-            first, stop = (0, None) if rows is None else (rows.start, rows.stop)
-            for row, records in file.blocks(position or first, stop):
-                yield row, [(name, record) for record in records] if self.return_path else records
-            stream.close()
-
-        return Reading(
-            name, blocks(), source.stamp, lambda row, _, index: f"{name}, row {row + index + 1:,}", is_part
-        )
-
-    def _data_test(self) -> Callable[[Source], bool]:
-        return _DatasetFolders(self.source_datapipe).is_data
+    def _blocks(self, name: str, source: Source, position: int | None, part: Part | None) -> Blocks:
+        file = ArrowFile(source, self.columns, self._limits, name)
+        rows = None if part is None else part.of(file.count())
+        first, stop = (0, None) if rows is None else (rows.start, rows.stop)
+        return file.blocks(position or first, stop)
 
     def _index_format(self) -> Format:
         from headrace._index.formats.arrow import ArrowTables

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import pickle
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from headrace._core.cursor import Cursor, Run
+from headrace._core.cursor import Run
 from headrace._core.errors import ReadError
-from headrace._core.marks import Mark
 from headrace._core.parts import WHOLE, Part
 from headrace._core.pipe import IterDataPipe
-from headrace._core.settings import Limits
 from headrace._core.traits import READER
 from headrace._io.formats.mds.shards import UNREADABLE_CODECS, Samples, Shard, content_of
 from headrace._io.formats.table import CODEC, formats
 from headrace._io.streams.source import Source
-from headrace._io.streams.stream import rest_of
-from headrace._pipes.arguments import settings
 from headrace._pipes.readers.decoding import decode_by_extension
-from headrace._pipes.readers.parquet_rows import column_list
-from headrace._pipes.readers.reading import Reading, named_stream, read_each
-from headrace._pipes.readers.saved_folders import Folder, SavedFolders, no_records, read_manifest
+from headrace._pipes.readers.rows import Blocks
+from headrace._pipes.readers.saved_folders import Folder, FolderReader, SavedFolders, read_manifest
 
 if TYPE_CHECKING:
     from headrace._index.formats.base import Format
 
 
-class MdsParser(IterDataPipe[Any]):
+class MdsParser(FolderReader):
     """Yields a dict for each sample of each Mosaic shard, compressed or not, or ``(name, dict)``.
 
     Only ``columns`` are decoded. JPEG and PNG images stay bytes. A ``pkl`` column may hold only plain data,
@@ -45,7 +40,7 @@ class MdsParser(IterDataPipe[Any]):
     """
 
     _traits = READER._replace(indexable=True)
-    _settings = settings("columns", "return_path")
+    _unit = "sample"
 
     def __init__(
         self,
@@ -55,37 +50,17 @@ class MdsParser(IterDataPipe[Any]):
         return_path: bool = False,
         allow_pickle: bool = False,
     ) -> None:
-        self.source_datapipe = source_datapipe
-        self.columns = None if columns is None else column_list(columns)
-        self.return_path = return_path
+        super().__init__(source_datapipe, columns, return_path=return_path)
         self.allow_pickle = allow_pickle
-        self._limits = Limits.from_environment()
 
-    def _run(self, cursor: Cursor) -> Iterator[Any]:
-        begin = partial(self._begin, _ShardFolders.of(cursor))
-        return read_each(cursor, self.source_datapipe, begin, finds_parts=True)
+    def _folders(self, run: Run | None) -> SavedFolders:
+        return _ShardFolders(self.source_datapipe, run)
 
-    def _begin(self, folders: SavedFolders, item: Any, position: Mark, part: Part = WHOLE) -> Reading[Any]:
-        """Open one shard. A position is the number of a sample in it, from 0."""
-        name, stream = named_stream(item, self)
-        if not folders.is_data(source := rest_of(stream)):
-            return no_records(name)
-        is_part = part.is_as_listed
-
-        def blocks() -> Iterator[tuple[int, list[Any]]]:
-            shard = Shard(content_of(source, self._limits), self._limits, name)
-            samples = Samples(name, shard.stored, self.columns, partial(_unpickle, self.allow_pickle))
-            own = (part if is_part else WHOLE).of(shard.count)
-            for number, records in shard.blocks(samples, position or own.start, own.stop):
-                yield number, [(name, record) for record in records] if self.return_path else records
-            stream.close()
-
-        return Reading(
-            name, blocks(), source.stamp, lambda at, _, index: f"{name}, sample {at + index + 1:,}", is_part
-        )
-
-    def _data_test(self) -> Callable[[Source], bool]:
-        return _ShardFolders(self.source_datapipe).is_data
+    def _blocks(self, name: str, source: Source, position: int | None, part: Part | None) -> Blocks:
+        shard = Shard(content_of(source, self._limits), self._limits, name)
+        samples = Samples(name, shard.stored, self.columns, partial(_unpickle, self.allow_pickle))
+        own = (part or WHOLE).of(shard.count)
+        return shard.blocks(samples, position or own.start, own.stop)
 
     def _index_format(self) -> Format:
         from headrace._index.formats.mds import Shards

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import ReadError
@@ -22,7 +22,7 @@ from headrace._io.streams.local import FileSource
 from headrace._io.streams.source import Source
 from headrace._io.streams.stream import Stream, source_of
 from headrace._io.url_names import public_name
-from headrace._pipes.readers.reading import Reading
+from headrace._pipes.readers.rows import RowReader
 from headrace._pipes.sources.files import Files
 from headrace._pipes.sources.iterable_wrapper import IterableWrapper
 from headrace._pipes.transforms.repeating import Cycler
@@ -32,6 +32,22 @@ T = TypeVar("T")
 Folder: TypeAlias = Mapping[str, Callable[[], Source]]  # how to open each file, by its base name
 
 _NOTES = re.compile(r"(?i)(readme|licen[sc]e)(\.(md|txt|rst))?")
+
+
+class FolderReader(RowReader):
+    """A reader that may be given whole folders, of which not every file is data."""
+
+    def _folders(self, run: Run | None) -> SavedFolders:
+        raise NotImplementedError
+
+    def _run(self, cursor: Cursor) -> Iterator[Any]:
+        shared = cursor.run.shared  # once a run, as interleave starts the reader for each file
+        if self not in shared:
+            shared[self] = self._folders(cursor.run)
+        return self._rows(cursor, shared[self].is_data)
+
+    def _data_test(self) -> Callable[[Source], bool]:
+        return self._folders(None).is_data
 
 
 class SavedFolders:
@@ -45,15 +61,6 @@ class SavedFolders:
         for name, opener in (file for step in steps for file in _files_of(step, run)):
             folder, base = _split(name)
             self.listed.setdefault(folder, {})[base] = opener
-
-    @classmethod
-    def of(cls, cursor: Cursor) -> Self:
-        """Return those of a reader's input. They are found once a run, as ``interleave`` starts it for each file."""
-        reader, run = cursor.pipe, cursor.run
-        if reader not in run.shared:
-            run.shared[reader] = cls(reader.source_datapipe, run)
-        found: Self = run.shared[reader]
-        return found
 
     def is_data(self, source: Source) -> bool:
         """Say whether to read this file. Raise if that is in doubt."""
@@ -112,10 +119,6 @@ def read_manifest(source: Source, kind: type[T]) -> T:
             f"{name} is corrupt, or does not describe data of this format: {error}. "
             "Fetch it again, or leave it out by a pattern that matches only the data."
         ) from error
-
-
-def no_records(name: str) -> Reading[Any]:
-    return Reading(name, iter(()), lambda: None, lambda position, records, index: name)
 
 
 def _files_of(step: Node, run: Run | None) -> Iterator[tuple[str, Callable[[], Source]]]:
