@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import shell
 from support.clock import control_clocks
 
 import headrace as hr
+
+shell.clear_settings()
 
 settings.register_profile(
     "quick",
@@ -40,7 +43,7 @@ def small_heap():
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path_factory, monkeypatch):
     for name in list(os.environ):
-        if (name.startswith("HEADRACE_") and name != "HEADRACE_TEST_DATA") or name.lower().endswith("_proxy"):
+        if name in shell.DISPLAY or (name.startswith("HEADRACE_") and not name.startswith("HEADRACE_TEST_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("HEADRACE_OUTAGE", "0")  # the tests of outages have a clock of their own

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import runpy
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from string import ascii_lowercase
 import pytest
 from support import ROOT
 from support.servers.server import Server
+from support.shell import tokenizer_on_the_hub
 from support.small_tokenizers import reference_ids
 
 import headrace as hr
@@ -22,8 +22,6 @@ tokenizers = pytest.importorskip("tokenizers")
 pytest.importorskip("numpy")
 
 EXAMPLE = ROOT / "examples" / "pretrain_text.py"
-# Read now, since each test runs without these variables.
-FROM_THE_HUB, ENVIRONMENT = os.environ.get("HEADRACE_TEST_TOKENIZER"), dict(os.environ)
 TEXTS = {
     name: [f"{name} {' '.join(ascii_lowercase[n % 26 :])} {'mill' * (n % 9)}".strip() for n in range(count)]
     for name, count in (("web", 300), ("books", 120))
@@ -68,9 +66,9 @@ def test_it_resumes_on_corpora_that_it_makes_up(tokenizer_file):
     assert "3 workers went on with 25 batches" in run("--tokenizer", tokenizer_file)
 
 
-@pytest.mark.skipif(not FROM_THE_HUB, reason="HEADRACE_TEST_TOKENIZER is not set")
 def test_it_resumes_with_a_tokenizer_from_the_hub():
-    assert "3 workers went on with 25 batches" in run("--tokenizer", FROM_THE_HUB, environment=ENVIRONMENT)
+    name, environment = tokenizer_on_the_hub()
+    assert "3 workers went on with 25 batches" in run("--tokenizer", name, environment=environment)
 
 
 def test_an_epoch_has_every_token_of_both_corpora(tokenizer_file, urls):

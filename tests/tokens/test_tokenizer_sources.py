@@ -1,13 +1,15 @@
 """Every way of naming a tokenizer gives its own library's ids."""
 
 import json
-import os
 import pickle
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import cloudpickle
 import pytest
+from support.shell import tokenizer_on_the_hub
 from support.small_tokenizers import built, byte_level, digit_parts, reference_ids, tool
 
 import headrace as hr
@@ -18,7 +20,6 @@ pytest.importorskip("tokenizers")
 pytest.importorskip("numpy")
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
-FROM_THE_HUB = os.environ.get("HEADRACE_TEST_TOKENIZER")  # read now, since each test runs without it
 TEXTS = ["", "the  12 THE <|endoftext|> caf\u00e9's", "a <mask> " * 9]
 BESIDE_TRANSFORMERS = pytest.param("beside transformers", marks=pytest.mark.torch)
 
@@ -170,8 +171,19 @@ def test_a_tokenizer_with_code_of_its_own_is_called():
     assert ids(transformers.ByT5Tokenizer(), ["ab"], add_special_tokens=True) == [[100, 101, 1]]
 
 
+BY_BOTH = """
+import json, sys, transformers
+from headrace._tokens.loading import load_tokenizer
+ours, auto = load_tokenizer(sys.argv[1]), transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+for text in json.load(sys.stdin):
+    assert ours.encode(text).tolist() == auto(text, add_special_tokens=False)["input_ids"], ascii(text)
+"""
+
+
 @pytest.mark.torch
-@pytest.mark.skipif(not FROM_THE_HUB, reason="HEADRACE_TEST_TOKENIZER is not set")
 def test_a_name_on_the_hub_gives_what_auto_tokenizer_does():
-    texts = [*tool().real_texts(None, 20_000), *tool().random_texts(0, 100)]
-    assert ids(FROM_THE_HUB, texts) == auto_ids(FROM_THE_HUB, texts)[1]
+    pytest.importorskip("transformers")
+    name, environment = tokenizer_on_the_hub()
+    texts = json.dumps([*tool().real_texts(None, 20_000), *tool().random_texts(0, 100)])
+    done = subprocess.run([sys.executable, "-c", BY_BOTH, name], input=texts, text=True, env=environment)
+    assert done.returncode == 0
