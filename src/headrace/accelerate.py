@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from headrace._core.errors import ArgumentError, ArgumentTypeError, UsageError
 from headrace._core.imports import require
 from headrace._loader.devices import map_tensors
-from headrace._loader.for_trainers import is_epoch_over, padded_pass
+from headrace._loader.for_trainers import ends_by_itself, is_epoch_over, padded_pass, rewind
 from headrace._loader.loader import Loader
 
 __all__ = ["PreparedLoader", "prepare"]
@@ -57,7 +57,7 @@ def _check_ranks(accelerator: Any, loader: Loader[Any], evaluation: bool) -> Non
             "With tensor or context parallelism, gather_for_metrics counts a sample once for each peer. Loop over "
             "the Loader itself, with uneven='keep', and add up the results over its group."
         )
-    if not evaluation and ranks > 1 and loader._job.uneven == "keep":
+    if not evaluation and ends_by_itself(loader):
         raise ArgumentError(
             "With uneven='keep' the ranks take different numbers of steps, so training would hang. Leave uneven "
             "out, or to evaluate, pass evaluation=True."
@@ -85,9 +85,7 @@ class PreparedLoader(Generic[T]):
 
     def __init__(self, accelerator: Any, loader: Loader[T]) -> None:
         self._accelerator, self._loader = accelerator, loader
-        self._given: tuple[int, dict[str, Any]] | None = (
-            None  # the epoch and state, while the loader is ahead
-        )
+        self._given: tuple[int, dict[str, Any]] | None = None  # the epoch and state, while it is ahead
         self._synced: dict[str, Any] | None = None  # the state when gradients were last synced
         self._peeked: tuple[int, dict[str, Any]] | None = None  # the peeks left, and the state that they keep
         self._has_skipped = False
@@ -100,7 +98,7 @@ class PreparedLoader(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         loader = self._loader
         if self._peeked is not None:  # reading ahead has made it look like more than a peek
-            loader.load_state_dict(self._peeked[1])
+            rewind(loader, self._peeked[1])
             loader._peeks = self._peeked[0]
         batches = iter(loader)
         self._given = loader.epoch, (state := loader.state_dict())
@@ -197,7 +195,7 @@ class PreparedLoader(Generic[T]):
                 "accelerator.sync_gradients is true."
             )
         if steps and self._given is not None and is_epoch_over(self._loader) is None:
-            self._loader.load_state_dict(self._given[1])  # it has read a batch ahead
+            rewind(self._loader, self._given[1])  # it has read a batch ahead
         try:
             self._loader._skip(steps)
         finally:

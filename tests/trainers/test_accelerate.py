@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import pytest
 from support.training import (
@@ -108,6 +109,13 @@ def test_reading_ahead_loses_nothing_at_a_peek_a_break_or_an_error(train):
         assert [next(iter(windows)), *with_ends(windows)] == [0, (1, False), (2, False), (3, True)]
         assert with_ends(over(IterableWrapper([]))) == []
         assert not accelerator.gradient_state.in_dataloader
+
+        Path("a.jsonl").write_text("0\n1\n2\n3\n")
+        batches = iter(growing := over(hr.files("*.jsonl").parse_jsonl()))
+        assert next(batches) == 0
+        Path("b.jsonl").write_text("4\n")  # a skip gives back what was read ahead, and must not list again
+        growing.skip(1)
+        assert list(batches) == [2, 3]
 
         seen, faults = [], [2]
         failing = over(numbers.map(lambda n: faults.pop() / 0 if n in faults else n))

@@ -316,3 +316,48 @@ def test_the_manuals_example_runs_and_resumes(train, texts):
         return steps
 
     assert train(1, job, imports=IMPORTS) == [[40, 40]]
+
+
+def test_files_that_arrive_during_a_fit_repeat_nothing_and_are_adopted(train):
+    def job(rank):
+        from pathlib import Path
+
+        from support.trainers.lightning_runs import Notes, trainer
+
+        def loader(folder, **options):
+            return hr.Loader(hr.files(folder).parse_jsonl(), seed=7, **options)
+
+        def add(folder, number):
+            Path(folder).mkdir(exist_ok=True)
+            Path(folder, f"{number}.jsonl").write_text("".join(f"{10 * number + n}\n" for n in range(4)))
+
+        class Grows(Notes):
+            def on_train_batch_end(self, *_):
+                add("a", 1)
+
+        def batches(fit, model, *loaders, **options):
+            fit.fit(model, *loaders, **options)
+            return [event[3] for event in model.events]
+
+        add("a", 0)
+        first = trainer(max_steps=2)
+        assert batches(first, Grows(), loader("a")) == [0, 1]
+        first.save_checkpoint("a.ckpt")
+        with pytest.raises(hr.CheckpointError, match=r"1\.jsonl is new"):
+            batches(trainer(max_steps=8), Notes(), loader("a"), ckpt_path="a.ckpt")
+        adopting = loader("a", adopt_changes=True)
+        assert batches(trainer(max_steps=9), Notes(), adopting, ckpt_path="a.ckpt") == [2, 3, 0, 1, 2, 3, 10]
+
+        def reloading(change):
+            class Reloads(Notes):
+                def train_dataloader(self):
+                    return loader(change(self.current_epoch), steps_per_epoch=3)
+
+            return batches(trainer(max_epochs=3, **RELOADS), Reloads())
+
+        assert reloading(lambda epoch: add("b", epoch) or "b") == [0, 1, 2, 3, 0, 1, 2, 3, 10]
+        assert reloading(lambda n: add(f"c{n}", n) or f"c{n}") == [0, 1, 2, 10, 11, 12, 20, 21, 22]
+        with pytest.raises(hr.CheckpointError, match="another size"):
+            reloading(lambda epoch: Path("b/2.jsonl").write_text("1\n" * (epoch + 1)) and "b")
+
+    train(1, job, imports=IMPORTS)

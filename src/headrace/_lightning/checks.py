@@ -7,6 +7,7 @@ from typing import Any
 from headrace._core.errors import UsageError
 from headrace._core.graph import Graph, Node
 from headrace._core.map_pipe import is_map_pipe
+from headrace._loader.for_trainers import ends_by_itself
 from headrace._loader.loader import Loader
 
 _WITH_GROUP = (
@@ -24,7 +25,7 @@ def data_parallel_ranks(trainer: Any) -> tuple[int, int]:
 
 def check_training(trainer: Any, loader: Loader[Any]) -> None:
     _check_ranks(trainer, loader)
-    if loader._job.uneven == "keep" and loader._ranks().size > 1:
+    if ends_by_itself(loader):
         raise UsageError(
             "With uneven='keep', ranks take different numbers of steps, and training would hang. Leave uneven out."
         )
@@ -66,7 +67,7 @@ def check_other_loader(trainer: Any, loader: Any) -> None:
     pipe = loader if isinstance(loader, Node) else getattr(loader, "dataset", None)
     if trainer.world_size == 1 or not isinstance(pipe, Node) or (pipe is not loader and is_map_pipe(pipe)):
         return
-    nodes = [entry.node for entry in Graph(pipe).scan().values()]
+    nodes = Graph(pipe).nodes()
     if all(node._foreign for node in nodes):
         return
     if data_parallel_ranks(trainer)[1] < trainer.world_size:

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace._core.errors import UsageError
 from headrace._lightning.stand_in import StandIn
-from headrace._loader.for_trainers import for_evaluation
+from headrace._loader.for_trainers import ends_by_itself, for_evaluation
 from headrace._loader.loader import Loader
 
 
@@ -22,7 +22,7 @@ class EvaluationLoader(StandIn):
     def __init__(self, trainer: Any, given: Loader[Any]) -> None:
         super().__init__(given, for_evaluation(given))
         self._start = self.loader.state_dict()
-        self.may_be_uneven = self.loader._job.uneven == "keep" and self.loader._ranks().size > 1
+        self.may_be_uneven = ends_by_itself(self.loader)
         self.has_idle_rank = False
         if trainer.world_size > 1:
             # Asked now, because within the loop the ranks come to a loader's start at different steps.

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from headrace._core.errors import CheckpointError, UsageError, other_version
 from headrace._lightning.checks import data_parallel_ranks
 from headrace._lightning.stand_in import StandIn
+from headrace._loader.adopting.matching import OtherDataError
 from headrace._loader.for_trainers import following_state, has_just_skipped
 from headrace._loader.loader import Loader
 
@@ -78,9 +79,11 @@ class TrainingLoader(StandIn):
         """Return nothing, since the place is saved beside Lightning's own counters."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state:  # from a run without the callback
-            self.go_to(state)
+    def load_state_dict(self, state: dict[str, Any], *, adopt_changes: bool = False) -> None:
+        """Go on from another loader's state. Lightning passes an empty one, unless its run lacked the callback."""
+        if state:
+            self.loader.load_state_dict(state, adopt_changes=adopt_changes)
+            self.loader._peeks, self.before, self.unused_from = 0, state, None
 
 
 class Fit:
@@ -138,7 +141,7 @@ class Fit:
         if self._may_be_others(place):
             _carry_on(loader, place.loaders[number])
         else:
-            loader.go_to(place.loaders[number])
+            loader.load_state_dict(place.loaders[number])
 
     def _may_be_others(self, place: Place) -> bool:
         return bool(self.trainer.reload_dataloaders_every_n_epochs) and not place.batches
@@ -270,10 +273,12 @@ def _refuse_skip(steps: int = 0) -> None:
 
 
 def _carry_on(new: TrainingLoader, state: dict[str, Any]) -> None:
-    """Have a reloaded loader go on from the last one, unless the user has changed its pipeline or its seed."""
-    if new.loader._drawn_seed is not None or new.before["seed"] == state["seed"]:
-        with suppress(CheckpointError):
-            new.go_to(state)
+    """Have a reloaded loader go on from the last one, unless it has another pipeline or seed, or all new data."""
+    if new.loader._drawn_seed is None and new.before["seed"] != state["seed"]:
+        return
+    is_same = new.before["pipeline"] == state["pipeline"]
+    with suppress(OtherDataError if is_same else CheckpointError):
+        new.load_state_dict(state, adopt_changes=is_same)
 
 
 def _set_counters(loop: dict[str, Any], place: Place) -> None:

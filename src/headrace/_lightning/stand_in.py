@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace._loader.for_trainers import rewind
 from headrace._loader.loader import Loader
 
 
@@ -27,5 +28,6 @@ class StandIn:
         return len(self.loader)
 
     def go_to(self, state: dict[str, Any]) -> None:
-        self.loader.load_state_dict(state)
+        """Go to a state that the loader has had."""
+        rewind(self.loader, state)
         self.loader._peeks = 0  # a single batch may be all that is left of an epoch

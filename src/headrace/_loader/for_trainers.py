@@ -6,7 +6,6 @@ from collections.abc import Generator
 from copy import copy
 from typing import Any, TypeVar
 
-from headrace._core.errors import UsageError
 from headrace._loader.checkpoints import state as stored
 from headrace._loader.distributed.group import Group
 from headrace._loader.distributed.ranks import process_group
@@ -23,18 +22,12 @@ def padded_pass(loader: Loader[T]) -> Generator[tuple[T, bool], None, None]:
     A trainer evaluates with this: nothing is left out, and all ranks take the same number of steps. The
     loader keeps its place.
     """
-    if loader._closed:
-        raise UsageError("This Loader is closed. Make a new one.")
-    if not loader._has_joined:
-        loader._join()
-    if loader._epoch is not None:  # it holds the workers
-        loader.load_state_dict(loader.state_dict())
-    job, (_, size, are_torchs) = copy(loader._job), loader._job.ranks
+    twin = for_evaluation(loader)
+    job, (_, size, are_torchs) = twin._job, twin._job.ranks
     job.uneven = "pad"
     if job.group is None and size > 1 and are_torchs:
         job.group = Group.of(initialised_distributed(), process_group(loader._ranks_given[2]))
-    start = loader._start.afresh()._replace(epoch=0, steps=0, passes=0, world_size=size)
-    epoch = Epoch(job, start, loader._length)
+    epoch = Epoch(job, twin._start._replace(world_size=size), loader._length)
     try:
         for item in epoch.items():
             yield item, epoch.current.repeating
@@ -55,15 +48,25 @@ def is_epoch_over(loader: Loader[Any]) -> bool | None:
 
 def for_evaluation(loader: Loader[T]) -> Loader[T]:
     """Return a twin at the first epoch, which leaves out nothing unless told to. It uses this one's workers."""
-    if not loader._has_joined:
-        loader._join()
-    if loader._epoch is not None:
-        loader.load_state_dict(loader.state_dict())
+    loader._get_ready()
+    if loader._epoch is not None:  # it holds the workers
+        rewind(loader, loader.state_dict())
     twin = copy(loader)
     twin._job, twin._start = copy(loader._job), loader._start.afresh()._replace(epoch=0, steps=0, passes=0)
     if loader._job.uneven == "share":
         twin._job.uneven = "keep"
     return twin
+
+
+def rewind(loader: Loader[Any], state: dict[str, Any]) -> None:
+    """Go back to a state that this loader has had. Files that have appeared since then make no difference."""
+    job, files = loader._job, state["files"]
+    loader._load(state, keeps_listing=files is None or job.listings.is_summed_up_by(job.graph, files))
+
+
+def ends_by_itself(loader: Loader[Any]) -> bool:
+    """Say whether this rank may take another number of steps than the others."""
+    return loader._job.uneven == "keep" and loader._ranks().size > 1
 
 
 def following_state(loader: Loader[Any]) -> dict[str, Any]:

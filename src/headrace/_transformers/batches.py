@@ -20,8 +20,7 @@ def check_ranks(trainer: Any, loader: Loader[Any]) -> None:
     """Raise on all ranks unless the loader divides its items just as the trainer divides the batch."""
     if trainer.get_sp_size() > 1:
         raise UsageError("headrace.transformers does not support DeepSpeed's sequence parallelism.")
-    if not loader._has_joined:
-        loader._join()
+    loader._get_ready()
     state, peers = loader.state_dict(), peers_of(trainer)
     own = loader._ranks(), derive(state["seed"], state["lanes"], state["pipeline"])
     everyone = import_module("accelerate.utils").gather_object([own])

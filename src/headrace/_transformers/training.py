@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace._core.errors import CheckpointError, UsageError, warn
-from headrace._loader.for_trainers import has_just_skipped
+from headrace._loader.for_trainers import ends_by_itself, has_just_skipped
 from headrace._loader.loader import Loader
 from headrace._transformers.batches import as_batch, check_ranks
 
@@ -54,7 +54,7 @@ class Run:
             raise UsageError(f"Training on a Loader needs transformers {_OLDEST} or later, not {version}.")
         check_ranks(trainer, loader)
         self._trainer, self._loader, self._size = trainer, loader, loader._ranks().size
-        if loader._job.uneven == "keep" and self._size > 1:
+        if ends_by_itself(loader):
             raise UsageError(
                 "With uneven='keep', a rank that has run out would leave the others waiting for its gradients. "
                 "Leave uneven out for the Trainer's train_dataset."

@@ -8,7 +8,7 @@ from headrace._core.graph import Graph, Node
 from headrace._core.map_pipe import is_map_pipe
 from headrace._core.selectors import fixed_seeds
 from headrace._loader.adopting.earlier import Earlier, last_to_order, parsed, way_down
-from headrace._loader.adopting.matching import cannot_adopt, found_in
+from headrace._loader.adopting.matching import OtherDataError, cannot_adopt, found_in
 from headrace._loader.adopting.trial import Trial, cursor_on_trial, lane_has_ended, repeated_at
 from headrace._loader.checkpoints.checkpoint import Checkpoint, decoded, encoded
 from headrace._loader.checkpoints.summary import MOST_NAMED, Files, difference
@@ -49,6 +49,7 @@ def with_files_adopted(graph: Graph, listings: Listings, start: Checkpoint, kept
             raise cannot_adopt(
                 "a source has none of its old files, as if it had been replaced or moved",
                 "Keep the sources in their order, and put new ones last. To stop reading one, give it the weight 0",
+                OtherDataError,
             )
         if old != [(each.stamp, list(range(len(each.names)))) for each in now]:
             changed.append(Earlier(number, None, old))
@@ -73,6 +74,7 @@ def _not_recorded(saved: Files, current: Files) -> Exception:
         f"{difference(saved.summary, current.summary)}, and a checkpoint records only what hr.files and the other "
         f"listers find, up to {MOST_NAMED:,} files, and not a list in memory",
         f"{BETWEEN_EPOCHS}. If an earlier release wrote it, resume on the old files, and save another to adopt from",
+        OtherDataError,
     )
 
 

@@ -10,10 +10,12 @@ from headrace._loader.checkpoints.summary import ends_of
 from headrace._pipes.sources.file_lister import Listing
 
 
-def cannot_adopt(cause: str, way_out: str) -> CheckpointError:
-    return CheckpointError(
-        f"Cannot adopt the changes without losing or repeating samples: {cause}. {way_out}."
-    )
+class OtherDataError(CheckpointError):
+    """The data has been replaced, or at least nothing shows that any of it is as it was."""
+
+
+def cannot_adopt(cause: str, way_out: str, kind: type[CheckpointError] = CheckpointError) -> CheckpointError:
+    return kind(f"Cannot adopt the changes without losing or repeating samples: {cause}. {way_out}.")
 
 
 def found_in(listing: Listing, names: list[str], sizes: list[int | None]) -> list[Any]:

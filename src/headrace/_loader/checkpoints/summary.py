@@ -188,5 +188,5 @@ def check_same_files(saved: str | None, current: str | None) -> None:
         raise CheckpointError(
             f"The list of files or items has changed since the checkpoint: {difference(saved, current)}. So the "
             "place in it is lost. Restore the list, go on with load_state_dict(state, adopt_changes=True), or "
-            "start the epoch afresh."
+            "start the epoch afresh. Under a trainer, build the Loader with adopt_changes=True."
         )
