@@ -22,13 +22,17 @@ def prepare(accelerator: Any, loader: Loader[T], *, evaluation: bool = False) ->
     """Return the loader as ``accelerator.prepare`` returns a ``DataLoader``. Each item is one rank's batch.
 
     The batches come on the accelerator's device, gradients are synced at an epoch's last batch, and
-    ``save_state`` and ``load_state`` include the loader's place.
+    ``save_state`` and ``load_state`` include the loader's place, on any number of processes. Leave
+    ``skip_first_batches`` out. A state that is saved amid an accumulation goes back to its first batch.
 
     Args:
         accelerator: An ``accelerate.Accelerator``.
-        loader: A loader over all the data. Use only the returned object from here on.
+        loader: A loader over all the data. Use only the returned object from here on, since that reads a batch
+            ahead. With tensor or context parallelism, it needs the data-parallel ranks as ``group``.
         evaluation: Give the loader's first epoch each time, in steps from which ``gather_for_metrics`` gets
-            each sample once. Such a loader is left out of checkpoints.
+            each sample once. Give that one row for each sample, and add up nothing without it, since a rank
+            that has run out gets a copy of another's batch. Such a loader is left out of checkpoints, and on
+            several ranks it has no length.
     """
     if not isinstance(loader, Loader):
         raise ArgumentTypeError(

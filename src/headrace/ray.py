@@ -28,7 +28,9 @@ class RayWorkers(Workers):
     """Pass as ``Loader(workers=RayWorkers(n))``: ``n`` actors, with the order and checkpoints of any workers.
 
     ``actor_options`` are those of ``ray.remote``, such as ``num_cpus`` or ``resources``. Each actor must
-    be able to import headrace, and to read the pipe's files under the same names.
+    be able to import headrace, and to read the pipe's files under the same absolute names. The pipe and its
+    items must be picklable by cloudpickle. Options that would have Ray name, restart or reorder the actors are
+    refused: the loader replaces a lost one itself, up to ``restarts`` times an epoch.
     """
 
     _restarts = 3

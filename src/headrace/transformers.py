@@ -26,7 +26,8 @@ class TrainerMixin:
     """Lets a subclass of ``transformers.Trainer`` take a ``Loader`` wherever it takes a dataset.
 
     Put it first, as in ``class MyTrainer(TrainerMixin, SFTTrainer)``. The arguments are those of the other base,
-    and other datasets work as they do there.
+    and other datasets work as they do there. Loaders work as in ``Trainer``. Pass them by keyword. TRL does not
+    prepare a loader's data, so the pipe must tokenize it and give the ``labels``.
     """
 
     _run: Run | None = None
@@ -66,7 +67,11 @@ class TrainerMixin:
         return import_module("datasets").Dataset.from_list(rows) if is_trl else rows
 
     def train(self: Any, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        """Train, and keep the loader's state in each checkpoint. A resume goes on with the next batch at once."""
+        """Train, and keep the loader's state in each checkpoint. A resume goes on with the next batch at once.
+
+        The number of ranks may differ. ``resume_from_checkpoint=True`` passes over a checkpoint whose saving was
+        cut short. With ``ignore_data_skip=True``, the model is resumed and the loader is left as it was built.
+        """
         if not isinstance(self.train_dataset, Loader):
             return self._base.train(resume_from_checkpoint, *args, **kwargs)
         if resume_from_checkpoint is True:
@@ -111,7 +116,11 @@ class TrainerMixin:
         self._base._load_callback_state()
 
     def evaluate(self: Any, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Evaluate on a loader's first epoch, with each sample counted once, whatever its ``uneven``."""
+        """Evaluate on a loader's first epoch, with each sample counted once, whatever its ``uneven``.
+
+        It also takes a dict of loaders. The loss is the mean of the batches' losses, weighted by their numbers of
+        samples. An endless pipe needs ``steps_per_epoch``.
+        """
         if not _loaders_in(eval_dataset if isinstance(eval_dataset, dict) else {"": eval_dataset}):
             return self._base.evaluate(eval_dataset, *args, **kwargs)
         before, self.eval_dataset = self.eval_dataset, eval_dataset  # TRL would convert an argument
@@ -150,6 +159,14 @@ class Trainer(TrainerMixin, _Stock):  # type: ignore[misc]
     """``transformers.Trainer``, with the same arguments. It also takes a ``Loader`` wherever it takes a dataset.
 
     Each item of the loader is one rank's batch: a dict of tensors, or a list of samples for the data collator.
+    The pipe sets the batch size and the loader the workers, so the ``dataloader_*`` arguments have no effect.
+
+    An epoch ends when the loader's does. For a loader with no length, set ``max_steps``, or give it
+    ``steps_per_epoch``. Predictions come step by step and rank by rank, which is not the order of the files.
+    With tensor or context parallelism, give the loader the data-parallel ranks as ``group``.
+
+    It refuses to train with ``auto_find_batch_size``, with DeepSpeed's sequence parallelism, and on several ranks
+    with ``uneven="keep"``.
     """
 
 

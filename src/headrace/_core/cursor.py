@@ -61,22 +61,18 @@ class Run:
         self.outcomes = Outcomes()
         self.lane = 0
         self.sharded: Container[int] = ()  # the ids of the pipes below a sharding point
-        self.undivided: set[int] = (
-            set()
-        )  # the ids of the sharding filters that leave it to a split below them
+        self.undivided: set[int] = set()  # the ids of the sharding filters that defer to a split below
         self.shares: dict[int, Share] = {}  # by id: the positions that a pipe gets, if they are dealt
         # Not None if the global generators are seeded for users' functions. It holds what watching them finds.
         self.draws: dict[str, str] | None = None
         self.thread: int | None = None  # the one that may seed them, if it is not the main thread
         self.listings: dict[int, dict[str, Any]] = {}  # by id and root: the files that the loader has listed
         self.layouts: dict[object, Any] = {}  # how the files are divided; the lanes of a process share it
-        self.on_child: Callable[[Cursor, Cursor], None] | None = (
-            None  # gets each new cursor, after its parent
-        )
+        self.on_child: Callable[[Cursor, Cursor], None] | None = None  # gets a parent and its new cursor
         self._seed = seed
         if seed is not None:
-            for entry in graph.scan().values():
-                entry.node._managed_by(seed)
+            for node in graph.nodes():
+                node._managed_by(seed)
 
     @property
     def keeps_leftovers(self) -> bool:

@@ -161,6 +161,11 @@ class Graph:
             stack += new
         return found
 
+    def steps_below(self, *nodes: Node) -> list[Any]:
+        """Return the pipes that read any of these, directly or not, in the order of their places."""
+        below = self.below(map(id, nodes))
+        return [node for node in self.nodes() if id(node) in below]
+
     def find(self, node: Node) -> GraphEntry | None:
         return (self._outer and self._outer.find(node)) or self.scan().get(id(node))
 

@@ -95,4 +95,4 @@ def is_map_pipe(value: object) -> bool:
 
 def reads_an_index(graph: Graph) -> bool:
     """Say whether any step is an index of files. It scans only once one could be, since a scan may be slow."""
-    return MapDataPipe._any_index and any(entry.node._traits.is_index for entry in graph.scan().values())
+    return MapDataPipe._any_index and any(node._traits.is_index for node in graph.nodes())

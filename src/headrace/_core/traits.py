@@ -142,6 +142,11 @@ def is_users(step: object) -> bool:
     return traits_of(step).is_users
 
 
+def is_built_in(step: object, *kinds: type) -> bool:
+    """Say whether it is of one of these classes, and still has that class's loop."""
+    return isinstance(step, kinds) and not is_users(step)
+
+
 def is_random(step: object) -> bool:
     """Say whether two passes may differ. A pipe of the user's says so as in TorchData, by having ``set_seed``."""
     return traits_of(step).random or hasattr(type(step), "set_seed")

@@ -10,8 +10,8 @@ from headrace._core.errors import UsageError
 from headrace._core.graph import Graph
 from headrace._core.marks import Mark
 from headrace._loader.checkpoints.checkpoint import Checkpoint
+from headrace._loader.reweighting import mixes_of
 from headrace._loader.slots import Slot
-from headrace._pipes.combining.mix import Mixer
 from headrace._pipes.combining.mix_counts import Counts
 
 _UNSEEN: dict[str, Any] = {"counts": {}}  # a mix that was added after a lane's mark
@@ -32,7 +32,7 @@ class Consumed(NamedTuple):
 
 def consumed(place: Checkpoint, graph: Graph) -> list[Consumed]:
     """Return the counts of the pipeline's mix. Of mixes inside another, that is the outermost."""
-    mixers = [step for step in graph.nodes() if isinstance(step, Mixer)]
+    mixers = mixes_of(graph)
     if not mixers:
         raise UsageError(
             "consumed() counts the sources of hr.mix, but this pipe has no mix. To count a single source, put "

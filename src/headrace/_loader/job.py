@@ -49,13 +49,8 @@ class Job:
         uneven: str,
         placement: Placement | None,
     ) -> None:
-        self.graph, self.hosts, self.workers, self.uneven, self.placement = (
-            graph,
-            hosts,
-            workers,
-            uneven,
-            placement,
-        )
+        self.graph, self.hosts, self.workers = graph, hosts, workers
+        self.uneven, self.placement = uneven, placement
         self.chain = chain_of(graph.root) if reads_an_index(graph) else None
         self.listings, self.ranks, self.token = listings, Ranks(0, 1), ""
         self.group: Group | None = None
@@ -74,8 +69,8 @@ class Job:
             for node in self.graph.nodes():
                 node._among_ranks(lambda key, value: group.first_claim(prefix + key, value))
         listed = self.listings.of(self.graph)
-        for entry in self.graph.scan().values() if self.workers else ():
-            entry.node._before_workers()
+        for node in self.graph.nodes() if self.workers else ():
+            node._before_workers()
         lanes = start.lanes or self.ranks.size * max(1, self.workers)
         if start.position is None and start.sharding is None and lanes > 1:
             check_replicable(self.graph)

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace._core.error_notes import add_note, note_for
 from headrace._core.graph import Graph, Node, clone
+from headrace._core.traits import is_built_in
 from headrace._io.patterns import is_url
 from headrace._loader.checkpoints.checkpoint import encoded
 from headrace._loader.checkpoints.summary import MOST_NAMED, Files, Summary, check_same_files, short_names
@@ -126,7 +127,7 @@ def _lists(step: Node) -> bool:
 
 def _wrapped(step: Any) -> list[Any] | tuple[Any, ...] | None:
     """Return the items that a wrapper has in memory, in their order under a loader."""
-    if step._traits.is_users or not isinstance(step, (IterableWrapper, SequenceWrapper)) or step._inputs():
+    if not is_built_in(step, IterableWrapper, SequenceWrapper) or step._inputs():
         return None
     items = vars(step).get("iterable" if isinstance(step, IterableWrapper) else "sequence")
     if isinstance(items, (set, frozenset)):
@@ -169,7 +170,7 @@ def _has_fixed_roots(lister: Node) -> bool:
     above = Graph(lister).nodes()[1:]
     return bool(above) and all(
         _are_names(_wrapped(step))
-        or (step._inputs() and _is(step, (*_ON_NAMES, ShardingFilter)))
+        or (step._inputs() and is_built_in(step, *_ON_NAMES, ShardingFilter))
         or (_lists(step) and step._traits.does == "lists" and step._inputs())
         for step in above
     )
@@ -179,26 +180,22 @@ def _are_names(items: Any) -> bool:
     return bool(items) and all(isinstance(item, (str, os.PathLike)) for item in items)
 
 
-def _is(step: Node, kinds: Any) -> bool:
-    return isinstance(step, kinds) and not step._traits.is_users
-
-
 def passes_names_on(step: Node) -> bool:
     """Say whether it only chooses among names or files, puts them in order, or spells ranges of names out."""
-    return _is(step, _ON_NAMES) or step._traits.does == "filters"
+    return is_built_in(step, *_ON_NAMES) or step._traits.does == "filters"
 
 
 def _names_shards(graph: Graph, wrapper: Node) -> bool:
     """Say whether it wraps the very names of files from which records are read."""
     entries = graph.scan()
-    if not any(entries[key].node._traits.does == "reads" for key in graph.below([id(wrapper)])):
+    if not any(step._traits.does == "reads" for step in graph.steps_below(wrapper)):
         return False
     reached = [wrapper]
     for step in reached:
         for below in (entry.node for entry in entries.values() if any(step is each for each in entry.inputs)):
             if below._traits.does in ("opens", "reads", "decompresses"):
                 return _are_names(_wrapped(wrapper))
-            if passes_names_on(below) or _is(below, (ShardingFilter, Cycler)):
+            if passes_names_on(below) or is_built_in(below, ShardingFilter, Cycler):
                 reached.append(below)
     return False
 

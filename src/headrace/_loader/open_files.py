@@ -82,7 +82,7 @@ def _position(file: Any) -> int | None:
 
 def _held_in(pipe: Node) -> Iterator[_Held]:
     """Yield the readable files in the graph, except those that each lane or pass gets a deep copy of."""
-    for node, _, _ in Graph(pipe).scan().values():
+    for node in Graph(pipe).nodes():
         for name, value in vars(node).items():
             if isinstance(value, _NO_FILES) or not (files := list(filter(_is_readable, _files_in(value)))):
                 continue

@@ -172,7 +172,7 @@ def check_can_be_lanes(graph: Graph, world_size: int) -> None:
             "apply_sharding has already divided this pipe, and Loader would divide it among the ranks again, "
             "losing items. Leave apply_sharding out, or pass world_size=1."
         )
-    for items in (node.iterable for node, _, _ in graph.scan().values() if isinstance(node, IterableWrapper)):
+    for items in (node.iterable for node in graph.nodes() if isinstance(node, IterableWrapper)):
         if isinstance(items, Iterator) and not (isinstance(items, _FILES) and is_seekable(items)):
             raise _read_once("The source of IterableWrapper", items)
 

@@ -23,13 +23,8 @@ def restored(job: Job, state: Any, lanes: int | None, adopt_changes: bool) -> Ch
     if by_position != {False} and (chain is None or by_position != {True}):
         raise CheckpointError("These checkpoints are not of this pipeline. Start afresh without them.")
     rank, size, _ = job.ranks
-    start = merged(
-        saved,
-        rank,
-        size,
-        len(chain.source) if chain else 0,
-        in_step=adopt_changes or job.uneven != "keep",
-    )
+    length = len(chain.source) if chain else 0
+    start = merged(saved, rank, size, length, in_step=adopt_changes or job.uneven != "keep")
     if start.position is not None:
         start = start._replace(lanes=size, rank=None)
     elif lanes not in (None, start.lanes):

@@ -16,13 +16,20 @@ from headrace._loader.slots import Slot
 from headrace._pipes.combining.mix import Mixer, WeightHistory
 
 
+def mixes_of(graph: Graph) -> list[Any]:
+    return [step for step in graph.nodes() if isinstance(step, Mixer)]
+
+
+def histories_in(slot: Slot) -> list[WeightHistory]:
+    return [] if slot.mark is None else [WeightHistory(**saved) for saved in slot.mark[1]["mixes"]]
+
+
 class Mixes:
     """The mixes in one lane. Only a ``Loader`` lets weights change, so other runs have none."""
 
     def __init__(self, cursor: Cursor, may_reweight: bool) -> None:
         self._run = cursor.run
-        entries = self._run.graph.scan().values() if may_reweight and not self._run.keeps_set_seed else ()
-        self._mixers: list[Any] = [entry.node for entry in entries if isinstance(entry.node, Mixer)]
+        self._mixers = mixes_of(self._run.graph) if may_reweight and not self._run.keeps_set_seed else []
 
     def __bool__(self) -> bool:
         return bool(self._mixers)
@@ -35,10 +42,9 @@ class Mixes:
 
     def restore(self, cursor: Cursor, slot: Slot) -> Slot:
         """Set ``cursor`` to go on from ``slot``. Return the slot that says so, with the weights from now on."""
-        histories = []
+        histories = histories_in(slot)
         if slot.mark is not None:
             cursor.saved = slot.mark[0]
-            histories = [WeightHistory(**saved) for saved in slot.mark[1]["mixes"]]
         # Also for the mixes inside a source that has been added
         histories += [
             WeightHistory.starting_with(mixer._shares()) for mixer in self._mixers[len(histories) :]
@@ -69,7 +75,7 @@ def check_can_change(graph: Graph, mixers: list[Mixer[Any]], slot: Slot) -> None
     """Refuse where the same draws are made elsewhere too, with no way to agree on when they change."""
     from headrace._pipes.transforms.repeating import InMemoryCacheHolder
 
-    below = [graph.scan()[key].node for key in graph.below(map(id, mixers))]
+    below = graph.steps_below(*mixers)
     if slot.step > 1:
         why = "several ranks share a lane. To avoid that, choose lanes that each world size divides"
     elif any(getattr(step, "num_of_instances", 1) > 1 for step in below):

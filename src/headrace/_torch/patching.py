@@ -68,7 +68,7 @@ def _refuse(module: ModuleType, cause: str) -> None:
             raise UsageError(message)
 
     def refuse_as_input(graph: Any) -> None:
-        for value in (value for entry in graph.scan().values() for value in vars(entry.node).values()):
+        for value in (value for node in graph.nodes() for value in vars(node).values()):
             if any(isinstance(each, their_pipes) for each in (value if type(value) is tuple else [value])):
                 raise UsageError(message)
 

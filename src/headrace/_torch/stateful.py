@@ -51,7 +51,7 @@ class Checkpointed(IterDataPipe[T]):
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         graph = self._share or Graph(self.datapipe)
-        self._digest = f"{derive(*(describe(entry.node) for entry in graph.scan().values())):016x}"
+        self._digest = f"{derive(*(describe(node) for node in graph.nodes())):016x}"
         loaded, self._loaded = self._loaded, None
         if loaded is None:
             self._epoch += 1
@@ -109,9 +109,7 @@ def connect(module: Any, patch: Patch) -> None:
     @wraps(build)
     def __init__(self: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
         build(self, dataset, *args, **kwargs)
-        if isinstance(dataset, IterDataPipe) and not all(
-            e.node._foreign for e in Graph(dataset).scan().values()
-        ):
+        if isinstance(dataset, IterDataPipe) and not all(step._foreign for step in Graph(dataset).nodes()):
             vars(self)["dataset"] = dataset if isinstance(dataset, Checkpointed) else Checkpointed(dataset)
 
     # Workers that are not persistent start from this process's copy, so it must know the seed and epoch.

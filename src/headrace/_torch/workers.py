@@ -48,7 +48,7 @@ def _extend_seeding(settings: Any, patch: Patch) -> None:
     @wraps(seed_shuffles)
     def apply_random_seed(datapipe: Any, rng: Any) -> Any:
         check_wrappers()  # here every rank comes, also one that will read nothing
-        pipes = _pipes(datapipe) if isinstance(datapipe, Node) else []
+        pipes = Graph(datapipe).nodes() if isinstance(datapipe, Node) else []
         own_seeds = [(pipe, pipe._own_seed) for pipe in pipes if _is_our_shuffle(pipe)]
         _shared_seeds.clear()
         _shared_seeds[id(datapipe)] = rng.initial_seed()
@@ -126,7 +126,7 @@ def share_in_worker(pipe: Node, dataset: Node, *, may_divide: bool) -> Graph | N
     if (
         worker is None
         or worker.num_workers == 1
-        or any(hasattr(p, "apply_sharding") for p in _pipes(dataset))
+        or any(hasattr(p, "apply_sharding") for p in Graph(dataset).nodes())
     ):
         return None
     from headrace._torch import dividing
@@ -155,7 +155,7 @@ def _worker() -> Any:
 
 def _carry_seeds_on(root: Node) -> None:
     """Derive each further pass's seeds from the last, so that workers agree. A ``DataLoader`` seeds only one."""
-    for pipe in _pipes(root):
+    for pipe in Graph(root).nodes():
         if _is_our_shuffle(pipe):
             if pipe._pending_seed is None and (last := vars(pipe).get("_last_seed")) is not None:
                 seed_next_pass(pipe, derive(str(last)))
@@ -165,7 +165,7 @@ def _carry_seeds_on(root: Node) -> None:
 def _shard_and_seed(dataset: Node, worker: Any) -> None:
     """Do what a ``DataLoader`` that knows DataPipes would have done."""
     shared_seed = worker.seed - worker.id  # a persistent worker keeps it, so the epoch counts too
-    for place, pipe in enumerate(_pipes(dataset)):
+    for place, pipe in enumerate(Graph(dataset).nodes()):
         if hasattr(pipe, "apply_sharding"):
             pipe.apply_sharding(worker.num_workers, worker.id, SHARDING_PRIORITIES.MULTIPROCESSING)
         seed = derive(shared_seed, _epochs[id(dataset)], place)
@@ -174,7 +174,3 @@ def _shard_and_seed(dataset: Node, worker: Any) -> None:
         if is_seeded_map(pipe):
             pipe._seed_of_all_workers = seed
     _epochs[id(dataset)] += 1
-
-
-def _pipes(dataset: Node) -> list[Any]:
-    return [entry.node for entry in Graph(dataset).scan().values()]

@@ -159,12 +159,8 @@ class InWorkers(Elsewhere):
     def _run(self, cursor: Cursor) -> Iterator[Any]:
         assert self._pool is not None
         given, route = cursor.saved_or((0, {"slots": fresh_slots(self._setup.workers)}))
-        seed, epoch, resumed, order = (
-            cursor.run.seed,
-            cursor.epoch,
-            cursor.saved is not None,
-            cursor.run.order,
-        )
+        seed, epoch, order = cursor.run.seed, cursor.epoch, cursor.run.order
+        resumed = cursor.saved is not None
         with self._reading:
             number = self._passes = self._passes + 1
             if number == 1:

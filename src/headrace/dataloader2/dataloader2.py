@@ -111,7 +111,7 @@ class DataLoader2(Generic[T_co]):
 
     def _seed_graph(self, seeds: SeedGenerator) -> None:
         if isinstance(pipe := self.datapipe, Node):
-            nodes = [entry.node for entry in Graph(pipe).scan().values() if self._progress.epoch == 0]
+            nodes = Graph(pipe).nodes() if self._progress.epoch == 0 else []
             users_own = [(node, _pending_seed(node)) for node in nodes if isinstance(node, RandomPipe)]
             set_graph_random_seed(self.datapipe, seeds)
             for node, seed in users_own:

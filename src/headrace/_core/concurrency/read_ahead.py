@@ -19,7 +19,9 @@ _POLL_SECONDS = 0.2
 
 
 class ReadAhead(Generic[T]):
-    """The caller keeps the generator ``items`` alive. A waiting thread does not: ``items`` may lead back
+    """Reads up to ``size`` items ahead, on a thread.
+
+    The caller keeps the generator ``items`` alive. A waiting thread does not: ``items`` may lead back
     to the consumer, which would then never be collected, and never stop the thread.
 
     With ``cancels``, to stop also ends the thread's wait for a host, which ends ``items``.

@@ -1,1 +1,1 @@
-"""What a checkpoint records of skipped errors, beside the mark of the whole pipeline."""
+"""Skipping: what a checkpoint records of skipped errors, and the work that skipped steps leave out."""

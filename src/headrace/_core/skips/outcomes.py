@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from _thread import RLock
 
-from headrace._core.graph import Graph, Node
+from headrace._core.graph import Graph
 from headrace._core.marks import Mark, numbered, unnumbered
 from headrace._core.traits import Traits
 
@@ -85,12 +85,7 @@ class Outcomes:
 
 def may_vary(graph: Graph) -> bool:
     """Say whether a resume must not count its way on from an older mark, as it may not meet the same items."""
-    return any(entry.node._traits.varies for entry in graph.scan().values())
-
-
-def steps_below(graph: Graph, step: Node) -> list[Node]:
-    entries = graph.scan()
-    return [entries[key].node for key in graph.below([id(step)]) if key != id(step)]
+    return any(node._traits.varies for node in graph.nodes())
 
 
 def may_replay(traits: Traits) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from headrace._core.cursor import Cursor, Run
 from headrace._core.graph import Graph, Node
-from headrace._core.traits import Traits
+from headrace._core.traits import Traits, is_built_in
 from headrace._loader.checkpoints.checkpoint import decoded
 from headrace._loader.listing import sources_of
 from headrace._loader.sharding.spans import Spans
@@ -72,7 +72,7 @@ def last_to_order(graph: Graph, source: Node) -> Any:
     """Return the last of the steps after ``source`` that only put its files in order, or deal them to lanes."""
     last, *below = way_down(graph, source)
     for step in below:
-        if step._traits.is_users or not isinstance(step, (Shuffler, ShardingFilter, Spans, Concater)):
+        if not is_built_in(step, Shuffler, ShardingFilter, Spans, Concater):
             break
         last = step
     return last

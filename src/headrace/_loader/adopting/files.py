@@ -90,9 +90,7 @@ def _renumbered(older: Earlier, change: Earlier) -> Earlier:
 
 def _check_steps(graph: Graph, source: Node, lacks_files: bool) -> None:
     """Refuse the steps below a changed source that would not go by the old listing, or not come to the new one."""
-    below = [
-        graph.scan()[key].node for key in sorted(graph.below([id(source)]), key=list(graph.scan()).index)
-    ]
+    below = graph.steps_below(source)
     if id(source) in fixed_seeds(graph):
         raise cannot_adopt(
             "the items are split by position, so other files would move samples between the splits",

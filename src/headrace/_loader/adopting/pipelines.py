@@ -22,7 +22,7 @@ _LENGTH = re.compile(r"\blength=\d+")  # the steps on an index describe themselv
 
 def steps_to_accept(graph: Graph, state: Any, steps: list[str]) -> list[str]:
     """Return the checkpoint's steps if the pipeline's first differ from them in its data, and else ``steps``."""
-    saved = stored.steps_of(state)
+    saved = stored.read_alone(state)[0]
     return saved if _changed_data(graph, saved, steps) is not None else steps
 
 
@@ -35,9 +35,7 @@ def _changed_data(graph: Graph, saved: Sequence[str], steps: Sequence[str]) -> A
     (old, _, _), (new, _, _) = saved[place].partition(" of steps "), steps[place].partition(" of steps ")
     if isinstance(step, Mixer):
         return step if old == new else None
-    mixes = [
-        each for each in graph.nodes() if isinstance(each, Mixer) and id(each) in graph.below([id(step)])
-    ]
+    mixes = [each for each in graph.steps_below(step) if isinstance(each, Mixer)]
     has_other_length = _LENGTH.sub("", old) == _LENGTH.sub("", new) and reads_an_index(Graph(step))
     is_data = step._traits.is_index or isinstance(step, IterableWrapper) or has_other_length
     if is_data and old.partition("(")[0] == new.partition("(")[0]:
@@ -60,9 +58,7 @@ def adopted(graph: Graph, start: Checkpoint, saved_steps: list[str]) -> Checkpoi
         return start._replace(files=None, sharding=None)
     if start.order < 2:
         raise cannot_adopt("an earlier release began this run", BETWEEN_EPOCHS)
-    start = start.with_each_slot(
-        lambda slot: slot._replace(known=None)
-    )  # what workers had read ahead may differ
+    start = start.with_each_slot(lambda slot: slot._replace(known=None))  # what was read ahead may differ
     kept = len(sources_of(graph))
     if changed is not None or start.position is not None:
         if start.position is not None or (growth := grown_mix(graph, saved_steps)) is None:

@@ -6,7 +6,7 @@ the new ones all come after them.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace._core.graph import Graph, clone
 from headrace._loader.adopting.files import BETWEEN_EPOCHS
@@ -15,9 +15,8 @@ from headrace._loader.checkpoints.checkpoint import Checkpoint
 from headrace._loader.checkpoints.state import fingerprint
 from headrace._loader.listing import Listings, sources_of
 from headrace._loader.recipes import EpochSpec, check_can_be_lanes, lane_graph
-from headrace._loader.reweighting import check_can_change
+from headrace._loader.reweighting import check_can_change, mixes_of
 from headrace._loader.sharding.planner import plan, sharding_points
-from headrace._pipes.combining.mix import Mixer
 
 
 class Growth(NamedTuple):
@@ -28,16 +27,12 @@ class Growth(NamedTuple):
     sources: int
 
 
-def _mixes(graph: Graph) -> list[Any]:
-    return [step for step in graph.nodes() if isinstance(step, Mixer)]
-
-
 def grown_mix(graph: Graph, saved_steps: list[str]) -> Growth | None:
     """Find the mix without whose last sources the pipeline is the checkpoint's, with each step in its place."""
-    for number, mix in enumerate(_mixes(graph)):
+    for number, mix in enumerate(mixes_of(graph)):
         for count in range(1, len(mix.datapipes)):
             root = clone(graph.root)
-            _mixes(Graph(root))[number].datapipes[count:] = []
+            mixes_of(Graph(root))[number].datapipes[count:] = []
             old = Graph(root)
             added = {key for source in mix.datapipes[count:] for key in Graph(source).scan()}
             if added == set(list(graph.scan())[len(old.scan()) :]) and fingerprint(old) == saved_steps:
@@ -56,7 +51,7 @@ def with_sources_added(graph: Graph, listings: Listings, start: Checkpoint, grow
     lane = lane_graph(
         graph.root, EpochSpec(start.seed, 0, start.lanes, points, 0, order=start.order), 0, True
     )
-    mix, (_, divided) = _mixes(lane)[growth.mix], sharding_points(lane)
+    mix, (_, divided) = mixes_of(lane)[growth.mix], sharding_points(lane)
     if start.lanes > 1 and not all(id(source) in divided for source in mix.datapipes):
         raise cannot_adopt(
             "a mix has a new source, but the lanes do not divide each of its sources",

@@ -18,9 +18,10 @@ from headrace._loader.adopting.trial import cursor_on_trial
 from headrace._loader.checkpoints.checkpoint import Checkpoint
 from headrace._loader.job import Job
 from headrace._loader.recipes import EpochSpec, lane_graph
+from headrace._loader.reweighting import histories_in, mixes_of
 from headrace._loader.sharding.planner import sharding_points
 from headrace._loader.slots import Slot
-from headrace._pipes.combining.mix import Mixer, WeightHistory
+from headrace._pipes.combining.mix import WeightHistory
 from headrace._pipes.transforms.repeating import InMemoryCacheHolder
 
 
@@ -29,7 +30,7 @@ def with_weights_agreed(job: Job, start: Checkpoint) -> Checkpoint:
 
     Otherwise each lane changes them itself, or refuses.
     """
-    mixes = _mixes(job.graph)
+    mixes = mixes_of(job.graph)
     if start.marks is None or start.rank is not None or not mixes:
         return start
     slots = start.in_turn()
@@ -38,7 +39,9 @@ def with_weights_agreed(job: Job, start: Checkpoint) -> Checkpoint:
         number
         for number, mix in enumerate(mixes)
         if any(
-            each.latest != mix._shares() for slot in marked for each in _histories(slot)[number : number + 1]
+            each.latest != mix._shares()
+            for slot in marked
+            for each in histories_in(slot)[number : number + 1]
         )
     ]
     if not changed:
@@ -47,7 +50,7 @@ def with_weights_agreed(job: Job, start: Checkpoint) -> Checkpoint:
     spec = EpochSpec(start.seed, 0, start.lanes, start.sharding or [], 0, order=start.order)
     lane = lane_graph(job.graph.root, spec, 0, False)
     divided = sharding_points(lane)[1]
-    in_all_lanes = {n for n in changed if start.lanes > 1 and id(_mixes(lane)[n]) not in divided}
+    in_all_lanes = {n for n in changed if start.lanes > 1 and id(mixes_of(lane)[n]) not in divided}
     if not (in_all_lanes or _shares_lanes(job, start)):
         return start
     if not _can_agree(
@@ -59,7 +62,7 @@ def with_weights_agreed(job: Job, start: Checkpoint) -> Checkpoint:
     for slot in marked:
         histories = _after_skip(cursor_on_trial(job.graph, job.listings, start, slot), slot)
         for number, saved in enumerate(histories):
-            key = number, None if start.lanes > 1 and id(_mixes(lane)[number]) not in divided else slot.lane
+            key = number, None if start.lanes > 1 and id(mixes_of(lane)[number]) not in divided else slot.lane
             furthest[key] = max(furthest.get(key, saved), saved, key=lambda each: each["reached"])
 
     def agreed(slot: Slot) -> Slot:
@@ -75,14 +78,6 @@ def with_weights_agreed(job: Job, start: Checkpoint) -> Checkpoint:
     return start.with_each_slot(agreed)
 
 
-def _mixes(graph: Graph) -> list[Any]:
-    return [step for step in graph.nodes() if isinstance(step, Mixer)]
-
-
-def _histories(slot: Slot) -> list[WeightHistory]:
-    return [WeightHistory(**saved) for saved in slot.mark[1]["mixes"]]
-
-
 def _shares_lanes(job: Job, start: Checkpoint) -> bool:
     """Say whether ranks take turns at a lane, or will once the lanes have been dealt to them."""
     rank, size, _ = job.ranks
@@ -93,7 +88,7 @@ def _shares_lanes(job: Job, start: Checkpoint) -> bool:
 
 def _can_agree(graph: Graph, start: Checkpoint, mixes: list[Any], lanes: range | None) -> bool:
     """Say whether all copies are in the checkpoint: none has ended, is only padding, or belongs to another job."""
-    slots, below = start.in_turn(), [graph.scan()[key].node for key in graph.below(map(id, mixes))]
+    slots, below = start.in_turn(), graph.steps_below(*mixes)
     left = dict.fromkeys(lanes or (), Fraction())
     for slot in slots:
         left[slot.lane] = left.get(slot.lane, 0) + Fraction(1, slot.step)
@@ -110,7 +105,7 @@ def _can_agree(graph: Graph, start: Checkpoint, mixes: list[Any], lanes: range |
 
 def _after_skip(cursor: Cursor, slot: Slot) -> list[dict[str, Any]]:
     """Return the stored histories of a slot's mixes, as they are once it has passed the items that it skips."""
-    mixes, histories = _mixes(cursor.graph), _histories(slot)
+    mixes, histories = mixes_of(cursor.graph), histories_in(slot)
     cursor.saved, cursor.run.histories = slot.mark[0], dict(zip(mixes, histories, strict=False))
     if slot.skip:
         deque(islice(cursor.start(), slot.skip), 0)

@@ -59,10 +59,7 @@ def _by_position(saved: list[Checkpoint], rank: int, world_size: int, length: in
     for each in saved:
         same_step = (each.passes, each.position) == (first.passes, first.position)
         # A rank with less to do ends sooner.
-        has_ended = (first.position or 0) + (each.rank or 0) >= length and each.passes - first.passes in (
-            0,
-            1,
-        )
+        has_ended = (first.position or 0) + (each.rank or 0) >= length and 0 <= each.passes - first.passes < 2
         same_run = (each.seed, each.world_size) == (first.seed, first.world_size)
         if not (same_run and (same_step or has_ended or own)):
             raise _out_of_step()

@@ -82,11 +82,6 @@ def read(state: Any, steps: list[str], resizable: int = 0) -> Checkpoint:
     return found
 
 
-def steps_of(state: Any) -> list[str]:
-    """Return the fingerprint of the pipeline that a checkpoint is of."""
-    return read_alone(state)[0]
-
-
 def read_alone(state: Any) -> tuple[list[str], Checkpoint]:
     """Return the fingerprint and the checkpoint, with no pipeline to compare them with."""
     if not isinstance(state, dict) or state.get("format") != FORMAT:

@@ -25,9 +25,7 @@ def lane_lengths(pipe: Node, spec: EpochSpec, listings: Listings, owner: object)
     first = _Lane(pipe, spec, 0, listings)
     if lanes == 1:
         return [length_of(first.graph.root, owner)]
-    if not all(
-        isinstance(point, (ShardingFilter, Spans)) for point in first.points
-    ):  # only it knows its shares
+    if not all(isinstance(point, (ShardingFilter, Spans)) for point in first.points):  # a user's own
         return [_Lane(pipe, spec, lane, listings).length(lane, owner) for lane in range(lanes)]
     starts = {0, lanes, *(length % lanes for _, length in first.stated)}
     shards = [(point, point.instance_id) for point in first.points if isinstance(point, ShardingFilter)]
@@ -36,9 +34,7 @@ def lane_lengths(pipe: Node, spec: EpochSpec, listings: Listings, owner: object)
             stride = point.num_of_instances // lanes  # above 1 if the user has applied a shard as well
             last_round = len(point.source_datapipe) % point.num_of_instances  # type: ignore[arg-type]
             starts |= {-((shard - end) // stride) % lanes for end in (0, last_round)}
-    for split in (
-        step for step in first.graph.nodes() if isinstance(step, Split)
-    ):  # it may divide its output
+    for split in (step for step in first.graph.nodes() if isinstance(step, Split)):  # it may divide itself
         starts |= {int(quota) % lanes for quota in split.main_datapipe.quotas}
     lengths = []
     for start, stop in pairwise(sorted(starts)):

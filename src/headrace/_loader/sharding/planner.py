@@ -58,12 +58,12 @@ class Planner:
         self._consumers = Counter(id(source) for entry in self._entries.values() for source in entry.inputs)
         filters, self._sharded = sharding_points(graph)
         self._done = set(map(id, filters))
-        if any(entry.node._traits.does == "dispatches" for entry in self._entries.values()):
+        if any(node._traits.does == "dispatches" for node in graph.nodes()):
             raise UsageError(
                 "Loader runs the whole pipe in every lane, so it cannot honour sharding_round_robin_dispatch. "
                 "Use sharding_filter() in its place, or DataLoader2."
             )
-        for end in (entry.node for entry in self._entries.values()):
+        for end in graph.nodes():
             if isinstance(end, EndOnDiskCacheHolder):
                 section = graph.below([id(nearest_holder(end.datapipe))]) & Graph(end).scan().keys()
                 if section & self._done:

@@ -14,6 +14,7 @@ from typing import Any
 from headrace._core.cursor import Cursor, Tracker
 from headrace._core.graph import Graph, Node
 from headrace._core.permutations import Share
+from headrace._core.traits import is_built_in
 from headrace._loader.sharding.positions import PositionalChain
 from headrace._pipes.splitting.sharding import ShardingFilter
 from headrace._pipes.transforms.numbering import Header
@@ -22,10 +23,9 @@ from headrace._pipes.transforms.skip_errors import ErrorSkipper
 
 def skippable(graph: Graph, last: Node) -> PositionalChain | None:
     """Return the steps that end with ``last``, if a lane that shares its items can spare them the others'."""
-    entries = graph.scan()
-    if any(isinstance(entries[key].node, ErrorSkipper) for key in graph.below([id(last)])):
+    if any(isinstance(step, ErrorSkipper) for step in graph.steps_below(last)):
         return None  # a skipped sample would move all the later ones
-    consumers = Counter(id(source) for entry in entries.values() for source in entry.inputs)
+    consumers = Counter(id(source) for entry in graph.scan().values() for source in entry.inputs)
     node, steps = last, list[Any]()
     while _goes_by_position(node) and consumers[id(node)] <= 1 and len(inputs := node._inputs()) == 1:
         steps.insert(0, node)
@@ -38,9 +38,7 @@ def skippable(graph: Graph, last: Node) -> PositionalChain | None:
 
 def _goes_by_position(step: Node) -> bool:
     traits = step._traits
-    return (
-        traits.one_for_one or traits.does == "batches" or (isinstance(step, Header) and not traits.is_users)
-    )
+    return traits.one_for_one or traits.does == "batches" or is_built_in(step, Header)
 
 
 class SkippingFilter(ShardingFilter[Any]):

@@ -17,7 +17,7 @@ from headrace._core.graph import Graph, Node
 from headrace._core.parts import WHOLE
 from headrace._core.pipe import IterDataPipe, no_length
 from headrace._core.seeds import derive
-from headrace._core.traits import Traits
+from headrace._core.traits import Traits, is_built_in
 from headrace._loader.sharding.layout import Layout
 from headrace._pipes.shuffling.shuffle import Shuffler
 from headrace._pipes.sources.files import Files
@@ -121,12 +121,8 @@ def _name_of(item: Any) -> str:
 def carries_parts(step: Node) -> bool:
     """Say whether ``cursor.part`` is true of each item that it gives, and all lanes give the same items."""
     traits = step._traits
-    return (traits.itemwise and not traits.random and traits.does != "cuts") or _is(step, Cycler)
+    return (traits.itemwise and not traits.random and traits.does != "cuts") or is_built_in(step, Cycler)
 
 
 def _keeps_the_bytes(step: Node) -> bool:
-    return step._traits.does in ("opens", "filters") or _is(step, (Cycler, ErrorSkipper))
-
-
-def _is(step: Node, kinds: Any) -> bool:
-    return isinstance(step, kinds) and not step._traits.is_users
+    return step._traits.does in ("opens", "filters") or is_built_in(step, Cycler, ErrorSkipper)

@@ -19,7 +19,7 @@ from headrace._core.errors import (
 )
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
-from headrace._core.skips.outcomes import REMEMBERED, Record, may_replay, steps_below
+from headrace._core.skips.outcomes import REMEMBERED, Record, may_replay
 from headrace._core.traits import Replay, Traits
 from headrace._io.remote.headers import with_headers
 from headrace._io.remote.network import Network, is_http, origin_of
@@ -130,7 +130,7 @@ class UrlFetcher(IterDataPipe[Any]):
     def _run(self, cursor: Cursor) -> Iterator[Any]:
         mark, place = cursor.saved, None
         cursor.save, cursor.where = lambda: mark, lambda: place
-        below = steps_below(cursor.graph, self) if cursor.on_error else []
+        below = cursor.graph.steps_below(self) if cursor.on_error else []
         record = self._record(cursor, below)
         is_repeated = cursor.run.outcomes.is_shared or any(
             getattr(step, "num_of_instances", 1) > 1 for step in below
