@@ -101,6 +101,15 @@ def test_the_cache_of_words_is_dropped_as_it_grows(monkeypatch, sees_memory):
     assert 4 <= len(set(map(id, engines))) <= 6
 
 
+def test_what_is_loaded_before_the_first_text_costs_no_new_engine(monkeypatch):
+    monkeypatch.setattr(accelerator, "_memory", lambda: 0)
+    tokenizer = fresh(byte_level())
+    engine = tokenizer.accelerator._engine
+    monkeypatch.setattr(accelerator, "_memory", lambda: 10 * accelerator.CACHE_BYTES)
+    ids(tokenizer, ["a " * 300_000] * 4)
+    assert tokenizer.accelerator._engine is engine
+
+
 def test_threads_share_it():
     tokenizer, texts = fresh(parts := byte_level()), [text * 200 for text in PROBES]
     with ThreadPoolExecutor(4) as pool:

@@ -10,6 +10,7 @@ import mmap
 import re
 from collections.abc import Iterable
 from importlib import import_module
+from math import inf
 from threading import Lock
 from typing import Any
 from unicodedata import is_normalized
@@ -55,7 +56,8 @@ class Accelerator:
     """Encodes texts in the calling thread, and declines those on which gigatoken might differ.
 
     gigatoken remembers every word that it has met, and cannot be told to forget. So its engine is replaced
-    whenever the process has grown by ``CACHE_BYTES``.
+    whenever the process has grown by ``CACHE_BYTES``. That counts from the engine's first megabyte of text, and
+    not from its making, since torch and a model are often loaded in between.
     """
 
     def __init__(self, parts: dict[str, Any], reference: TokenizersReference, library: str) -> None:
@@ -73,7 +75,6 @@ class Accelerator:
         )
         self._before, self._after = _special_ids(reference)
         self._lock = Lock()
-        self._taken = self._next_check = self._least = 0
         self._renew()
         _all.add(self)
 
@@ -103,7 +104,7 @@ class Accelerator:
         if (memory := _memory()) is None:
             is_full = self._taken > _BLIND_BYTES
         else:
-            self._least = min(self._least, memory)
+            self._least: float = min(self._least, memory)
             is_full = memory - self._least > CACHE_BYTES
         if is_full or self._engine is None:
             self._renew()
@@ -112,7 +113,7 @@ class Accelerator:
         self._engine: Any = None  # frees the old one first
         self._taken = self._next_check = 0  # so an interrupted renewal is tried again
         self._engine = import_module("gigatoken").Tokenizer.from_json(self._definition).backend
-        self._least, self._next_check = _memory() or 0, _CHECK_BYTES
+        self._least, self._next_check = inf, _CHECK_BYTES
 
 
 @after_fork
