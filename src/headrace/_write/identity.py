@@ -19,8 +19,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from headrace._cache.derived.code_digests import code_digest
-from headrace._cache.samples.step_keys import is_users_code, value_digest
-from headrace._core.errors import redact
+from headrace._cache.samples.step_keys import is_users_code, unsigned, value_digest
 from headrace._core.graph import Graph, Node, clone
 from headrace._io.compression.inflate import crc32
 from headrace._io.patterns import is_url
@@ -90,6 +89,7 @@ class _Digest:
         self._hash = sha256()
         self._inside: list[int] = []
         self._classes: dict[type, str] = {}
+        self._functions: dict[int, tuple[str, object]] = {}  # it holds each, so that no id is used twice
         self.files: set[str] = set()
         self.unknown = ""
 
@@ -129,7 +129,7 @@ class _Digest:
         if len(text) > _LONGEST_PATH or "." not in text or "\n" in text:
             self._put(text)
         elif is_url(text):
-            self._put(redact(text) if re.search(r"(?i)[?&][\w-]*(sig|signature|token)=", text) else text)
+            self._put(unsigned(text))
         else:
             self._put(text)
             with suppress(OSError, ValueError):
@@ -150,7 +150,9 @@ class _Digest:
         if isinstance(value, FunctionType) and not _holds_anything(value):
             return [code_digest(value)]
         if callable(value) or isinstance(value, (ModuleType, enum.Enum, re.Pattern)):
-            return [value_digest(value)]
+            if id(value) not in self._functions:  # once, since a closure may hold a whole data set
+                self._functions[id(value)] = value_digest(value), value
+            return [self._functions[id(value)][0]]
         if hasattr(value, "__array__") and hasattr(value, "dtype") and hasattr(value, "shape"):
             return _array_parts(value)
         if hasattr(value, "getbands"):

@@ -59,7 +59,7 @@ class _Description:
         if isinstance(value, enum.Enum):
             return ["enum", value.name]
         if isinstance(value, (str, os.PathLike)):
-            return ["str", _unsigned(os.fsdecode(value))]
+            return ["str", unsigned(os.fsdecode(value))]
         if isinstance(value, (bytes, bytearray)):
             return ["bytes", hashlib.sha256(value).hexdigest()]
         if isinstance(value, tuple):  # whether equal tuples are one object differs between processes
@@ -149,7 +149,7 @@ class _Description:
         return self.of(value)
 
 
-def _unsigned(text: str) -> str:
+def unsigned(text: str) -> str:
     """Mask a signed URL's query, which is another in each run. Any other query may choose the content."""
     return redact(text) if re.search(r"(?i)[?&][\w-]*(sig|signature|token)=", text) else text
 
