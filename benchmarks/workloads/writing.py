@@ -1,5 +1,6 @@
 """1 GB of samples, each a JPEG with a label and a caption, from memory to tar shards.
 
+Each contender has two processes, which it starts inside the clock.
 Only headrace waits for its shards to reach the disk, so a slow disk decides its time and not WebDataset's.
 """
 
@@ -39,7 +40,7 @@ def headrace_write(samples):
 
     jpegs, count = samples
     pipe = IterableWrapper(range(count)).map(_sampler(jpegs))
-    return hr.write(pipe, tempfile.mkdtemp() + "/{:05}.tar", max_size=SHARD_BYTES)
+    return hr.write(pipe, tempfile.mkdtemp() + "/{:05}.tar", max_size=SHARD_BYTES, workers=PROCESSES)
 
 
 def _shard_writer(jpegs, numbers, folder):
@@ -99,5 +100,6 @@ ROWS = [
         [headrace_write, webdataset_alone, webdataset_processes],
         target=2,
         checksum=members_of,
+        workers=PROCESSES,
     )
 ]
