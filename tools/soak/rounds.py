@@ -37,7 +37,7 @@ def play(scenario: Scenario, folder: Path, patience: float) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     processes.adopt_orphans()
-    tune(scenario.small_blocks, scenario.server)
+    tune(scenario.small_blocks)
     count_work(stage)
     try:
         _Round(stage, patience).run()

@@ -9,7 +9,6 @@ import os
 import pkgutil
 import signal
 import sys
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -45,13 +44,13 @@ def warm_up(with_torch: bool) -> None:
     gc.freeze()
 
 
-def tune(small_blocks: bool, server: str) -> None:
+def tune(small_blocks: bool) -> None:
     for name in list(os.environ):
         if name.startswith(("HEADRACE_", "AWS_", "S3_", "FSSPEC_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(HEADRACE_TIMEOUT="1", HEADRACE_RETRIES="40", HEADRACE_OUTAGE="60")
-    os.environ[_VARIABLE] = json.dumps([small_blocks, server])
-    _tune_modules(small_blocks, server)
+    os.environ[_VARIABLE] = json.dumps([small_blocks])
+    _tune_modules(small_blocks)
 
 
 def use_bucket(endpoint: str) -> None:
@@ -73,7 +72,7 @@ def tune_as_the_parent() -> None:
         _tune_modules(*json.loads(os.environ[_VARIABLE]))
 
 
-def _tune_modules(small_blocks: bool, server: str) -> None:
+def _tune_modules(small_blocks: bool) -> None:
     faulthandler.register(signal.SIGUSR1)
     logging.getLogger("headrace").setLevel(logging.ERROR)  # skipped samples and replaced workers
     _set(retries, _FIRST_WAIT=0.004, _LONGEST_WAIT=0.05)
@@ -83,8 +82,6 @@ def _tune_modules(small_blocks: bool, server: str) -> None:
         for name, module in list(sys.modules.items()):
             if name.startswith("headrace._") and vars(module).get("BLOCK") == block:
                 _set(module, BLOCK=16 << 10)
-        if server == "no validator":  # its files are now too large to be compared whole
-            warnings.filterwarnings("ignore", "No ETag or date tells the version")
 
 
 def count_work(stage: Stage) -> None:

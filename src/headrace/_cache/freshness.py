@@ -145,9 +145,8 @@ def new_key() -> str:
 
 
 def validator_of(version: Version) -> tuple[int | None, str] | None:
-    """Return what a later check can go by. A weak ETag will do, but not a date that was too recent to trust."""
-    is_usable = version.label and (version.strong or version.tag.startswith(('"', "W/")))
-    return (version.size, version.label) if is_usable else None
+    """Return what a later check can go by, if anything."""
+    return (version.size, version.label) if version.is_telling else None
 
 
 def is_current(file: RemoteObject) -> bool:

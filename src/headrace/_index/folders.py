@@ -6,7 +6,7 @@
                             copy-<name>    its content, decompressed or decoded, where an index needs that
 
 All have the format of ``index_file``. Their facts name the file and its version, and if it has no tag or
-date, include a ``sample`` of its bytes.
+date, include a digest of all its bytes, as ``sample``.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import os
 from contextlib import suppress
 from functools import partial
 
+from headrace._cache.copies.copy_source import CopySource
 from headrace._cache.copies.lru import keys_in
 from headrace._cache.fs.locks import clear_claim
 from headrace._cache.fs.temporary_files import remove
@@ -72,7 +73,9 @@ class IndexFolder:
     def _is_current(self, facts: Facts) -> bool:
         if facts["version"] != self._origin.version:
             return False
-        return "sample" not in facts or facts["sample"] == self._origin.sample()
+        if "sample" not in facts and isinstance(root := self._origin.root, CopySource) and root.remote:
+            return True  # to look for a version would begin a download
+        return facts.get("sample") == self._origin.sample()
 
     def note_use(self) -> None:
         clear_claim(self.path)

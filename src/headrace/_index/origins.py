@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
+from headrace._cache.copies.copy_files import checksum
 from headrace._cache.copies.copy_source import CopySource
 from headrace._cache.layout import identity_of, make_key
 from headrace._core.errors import ArgumentTypeError, ReadError, redact
@@ -18,7 +19,7 @@ from headrace._io.compression.codecs import DecodedSource
 from headrace._io.formats.text_stream import TextStream
 from headrace._io.remote.objects import HEAD_BYTES
 from headrace._io.streams.local import FileSource
-from headrace._io.streams.source import BLOCK, NoRangesError, Source, sampled_stamp
+from headrace._io.streams.source import NoRangesError, Source
 from headrace._io.streams.stream import Stream, rest_of
 
 # The parts of a query that sign a URL, and so differ from run to run.
@@ -27,7 +28,6 @@ _SIGNATURE = re.compile(
     r"|sig|se|st)=[^&]*",
     re.IGNORECASE,
 )
-WHOLE = "whole:"
 
 
 class NotIndexableError(ArgumentTypeError, ValueError):
@@ -127,33 +127,32 @@ class Origin:
             self.version += root.revision()
         self.source.release()
 
-    def has_version(self) -> bool:
-        """Say whether ``version`` comes from a tag or a date. Without either, a stamp is of the first 4 KiB."""
-        if self.watches:
-            return True
-        if isinstance(self.root, Joined):
-            return False
-        head = crc32(self.root.read_fully(0, HEAD_BYTES))
-        # The two forms of such a stamp, which checkpoints hold. A kept copy has nothing else to tell by.
-        return not self.version.endswith((f":{head:08x}", f":{crc32(b'%x' % head):08x}"))
-
-    def sample(self) -> str:
-        """Return a digest of as much as is cheap to read. It begins with ``WHOLE`` if that is all the file."""
-        if self._sample is None:
-            root, size = self.root, self.size
+    def sample(self) -> str | None:
+        """Return a digest of all of a remote file that has no tag or date, since nothing less shows an edit."""
+        if self._sample is None and not self.watches:
             try:
-                if size > BLOCK and root.has_ranges():
-                    self._sample = sampled_stamp(Watched(self.name, root, size, []), size)
-                else:
-                    start = root.read_fully(0, BLOCK + 1)
-                    self._sample = f"{WHOLE if len(start) <= BLOCK else 'start:'}{crc32(start):08x}"
+                is_known = _has_version(self.root)
+                self._sample = "" if is_known else f"whole:{checksum(self.root.blocks()):08x}"
             finally:
-                root.release()
-        return self._sample
+                self.root.release()
+        return self._sample or None
 
     def check(self) -> None:
         for watch in self.watches:
             watch.check()
+
+
+def _has_version(source: Source) -> bool:
+    """Say whether the stamp of a remote file comes from a tag or a date."""
+    from headrace._io.remote.source import RemoteSource
+
+    if isinstance(source, Joined):
+        return all(map(_has_version, source.parts))
+    if isinstance(source, RemoteSource):
+        return source.has_version()
+    # A kept copy has only its stamp to tell by. Without a version, that is of the first 4 KiB, in two forms.
+    head = crc32(source.read_fully(0, HEAD_BYTES))
+    return not (source.stamp() or "").endswith((f":{head:08x}", f":{crc32(b'%x' % head):08x}"))
 
 
 def _paths_of(joined: Joined) -> list[str]:

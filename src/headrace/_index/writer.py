@@ -44,7 +44,7 @@ class IndexWriter:
         self.source = self._metered(origin.source)
         self.copy: tuple[str, Facts] | None = None
         # Taken before the file is read, so that an edit meanwhile shows in the next run.
-        self._sample = None if origin.has_version() else origin.sample()
+        self._sample = origin.sample()
 
     def _metered(self, source: Source) -> Source:
         if isinstance(source, DecodedSource):
@@ -52,9 +52,9 @@ class IndexWriter:
         return _Metered(source, self.reached)
 
     def with_ranges(self, source: Source) -> Source:
-        """Return ``source``, or a copy of it if it is compressed or its server cannot send parts."""
+        """Return ``source``, or a copy of it if it is compressed or its server cannot send parts of one version."""
         codecs = codecs_over(source)
-        if codecs or not self.origin.root.has_ranges():
+        if codecs or (self._sample and self.origin.root.remote) or not self.origin.root.has_ranges():
             return self.copied(str(codecs), source.blocks, source.name)
         return source
 

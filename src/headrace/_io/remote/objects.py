@@ -41,6 +41,11 @@ class Version(NamedTuple):
         """The tag and the revision, as the note of an unfinished download holds them."""
         return f"{self.tag} {self.revision}".strip()
 
+    @property
+    def is_telling(self) -> bool:
+        """Whether a later check can go by ``label``. A weak ETag will do, but not a date that was too recent."""
+        return bool(self.label) and (self.strong or self.tag.startswith(('"', "W/")))
+
     def stamp(self, start: bytes = b"") -> str:
         """Return what stands for it in checkpoints. Without a strong tag, give the file's first bytes."""
         return f"{self.size}:{crc32(start, crc32(self.tag.encode())):08x}"
@@ -51,13 +56,14 @@ class RemoteObject:
 
     Attributes:
         pinned: Something has been handed on, so another version will not do.
+        tells_versions: Its version is the host's word, and no sample of its bytes.
         has_ranges: ``span`` is known to work.
         digest_follows: Set by a caller that checks a digest of the whole, so that any range is safe to use.
         joined: Parts of the file have come from responses that may be of different versions.
         stamp: What stands for it in checkpoints, if that does not follow from its version.
     """
 
-    pinned = True
+    pinned = tells_versions = True
     has_ranges = digest_follows = joined = False
     stamp: str | None = None
 

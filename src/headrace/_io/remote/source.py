@@ -91,6 +91,10 @@ class RemoteSource(SequentialSource):
     def version(self) -> Version:
         return self._pin()
 
+    def has_version(self) -> bool:
+        """Say whether its host tells one version from another, by a tag or a date that can be trusted."""
+        return self._file.tells_versions and self._pin().is_telling
+
     def revision(self) -> str:
         version = self._pin()
         return "" if version.tag else version.revision

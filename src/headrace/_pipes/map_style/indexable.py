@@ -9,10 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import warn
 from headrace._core.graph import Graph, Node, clone, rewire
 from headrace._core.traits import is_users, traits_of
-from headrace._index.origins import WHOLE, NotIndexableError, Origin
+from headrace._index.origins import NotIndexableError, Origin
 from headrace._io.patterns import mask_list
 from headrace._io.streams.source import Source
 from headrace._io.streams.stream import Stream
@@ -82,22 +81,6 @@ class IndexPlan(NamedTuple):
                 raise sample_error(fault, os.path.join(archive, name))
             if fault == "unmatched" and all(fault in noted for noted in notes):
                 warn_of_no_match(mask_list(self.reader.masks), archive, name)
-
-
-def warn_of_unseen_edits(parts: Sequence[Part]) -> None:
-    """Warn, once, of the remote files that have no version and are too large to be compared whole."""
-    unsure = [
-        part
-        for part in parts
-        if not part.facts.get("sample", WHOLE).startswith(WHOLE) and part.origin.root.remote
-    ]
-    if unsure:
-        others = f" and {len(unsure) - 1:,} more" if unsure[1:] else ""
-        warn(
-            f"No ETag or date tells the version of {unsure[0].origin.name}{others}, so an edit that keeps the "
-            "size may go unnoticed, and .indexed() would then give stale or wrong items. After an edit, delete "
-            f"the file's index, as in {unsure[0].folder}. To be sure, index a local copy instead."
-        )
 
 
 class WholeFiles(NamedTuple):

@@ -59,7 +59,7 @@ class Indexed(Catalogued[T]):
 
     def _new_catalogue(self, is_first: bool) -> Items:
         from headrace._index.catalogue import Catalogue
-        from headrace._pipes.map_style.indexable import recognise, warn_of_unseen_edits
+        from headrace._pipes.map_style.indexable import recognise
 
         if plain := self._whole_files():
             return plain.table()
@@ -67,7 +67,6 @@ class Indexed(Catalogued[T]):
         catalogue = Catalogue(plan.format(), plan.builder(self._home).parts(plan.origins()))
         if is_first:  # a copy, as in a worker, does not warn again
             plan.warn_as_a_pass_would(catalogue.parts)
-            warn_of_unseen_edits(catalogue.parts)
         return catalogue
 
     def _inputs(self) -> list[Node]:

@@ -6,9 +6,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support.samples.archives import tar_of
 
 import headrace as hr
 from headrace._cli.index import warmth
+from headrace._index.origins import Origin
 from headrace.datapipes.iter import IterableWrapper
 
 SMALL, LARGE = 100, 1500  # lines of 1,000 bytes
@@ -51,33 +53,35 @@ def publish(server, tmp_path):
     return publish
 
 
+@pytest.mark.parametrize("count", [SMALL, LARGE])
 @pytest.mark.parametrize("way", WAYS)
-def test_any_edit_of_a_small_file_is_noticed(publish, way):
-    assert list(publish(way, lines := numbered(SMALL))) == lines
+def test_any_edit_is_noticed(publish, way, count):
+    lines = numbered(count)
+    assert publish(way, lines)[count - 9] == lines[-9]
     assert warmth(publish(way, lines)) == (1, 1)
-    assert list(publish(way, edited := moved(lines, 98, 99))) == edited
+    edited = moved(lines, count - 10, count - 9)
+    assert publish(way, edited)[count - 9] == edited[-9]
 
 
-@pytest.mark.filterwarnings("ignore:No ETag or date")
-@pytest.mark.parametrize(
-    ("way", "start", "stop"), [("http", 900, 901), ("chained", 900, 901), ("chained by ranges", 1200, 1400)]
-)
-def test_an_edit_that_meets_the_sample_of_a_large_file_is_noticed(publish, way, start, stop):
-    assert publish(way, lines := numbered(LARGE))[stop] == lines[stop]
-    assert warmth(publish(way, lines)) == (1, 1)
-    assert publish(way, edited := moved(lines, start, stop))[stop] == edited[stop]
+def test_an_edit_does_not_reach_a_pipe_that_is_in_use(publish):
+    pipe = publish("chained by ranges", lines := numbered(SMALL))
+    assert pipe[0] == lines[0]
+    publish("chained by ranges", moved(lines, 50, 99))
+    assert list(pipe) == lines
 
 
-@pytest.mark.parametrize("way", ["http", "chunked", "chained", "chained by ranges"])
-def test_a_large_file_gets_one_warning_whose_advice_works(publish, way):
-    for lines in numbered(LARGE), moved(numbered(LARGE), 1450, 1451):
-        pipe = publish(way, lines)
-        with pytest.warns(UserWarning, match="No ETag or date.*a.txt") as caught:
-            assert pipe[1451] == lines[1451]
-        [warning] = caught
-        [entry] = pipe._entries()
-        assert entry.path in str(warning.message)
-        shutil.rmtree(entry.path)
+def test_an_index_that_was_stored_with_no_digest_is_made_again(publish, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Origin, "sample", lambda origin: None)
+        assert len(publish("http", numbered(SMALL))) == SMALL
+    assert list(publish("http", edited := moved(numbered(SMALL), 98, 99))) == edited
+
+
+def test_split_parts_that_have_versions_are_not_compared(server):
+    data = tar_of({"a": bytes(5000)})
+    urls = [server.add("a.tar.aa", data[:700]).url, server.add("a.tar.ab", data[700:]).url]
+    [part] = hr.files(urls).load_from_archive().indexed()._open().parts
+    assert "sample" not in part.facts and part.facts["copy"] is None
 
 
 def test_a_file_with_a_version_is_not_sampled(server):

@@ -41,7 +41,7 @@ class Reopened(RemoteObject):
     """
 
     path: str | None = None
-    in_order = False
+    in_order = tells_versions = False
 
     def __init__(self, url: str, network: Network, open_file: Callable[[], Any]) -> None:
         super().__init__(url, network, None)
