@@ -18,8 +18,8 @@ from stat import S_ISREG
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from headrace._cache.derived.code_digests import code_digest
-from headrace._cache.samples.step_keys import is_users_code, unsigned, value_digest
+from headrace._cache.derived.code_digests import code_digest, is_users_code
+from headrace._cache.samples.step_keys import unsigned, value_digest
 from headrace._core.graph import Graph, Node, clone
 from headrace._io.compression.inflate import crc32
 from headrace._io.patterns import is_url

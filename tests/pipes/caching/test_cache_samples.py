@@ -12,11 +12,13 @@ import subprocess
 import sys
 import zipfile
 from argparse import Namespace
-from collections import OrderedDict
+from collections import ChainMap, OrderedDict, deque
+from configparser import ConfigParser
 from functools import partial
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
+from string import Template
 
 import numpy as np
 import pytest
@@ -320,6 +322,11 @@ def test_the_key_has_the_code_and_all_that_it_is_given():
         lambda by: (lambda table: lambda n: n * table[0])([by]),
         lambda by: (lambda array: lambda n: n * int(array[0]))(np.array([by])),
         lambda by: (lambda args: lambda n: n * args.by)(Namespace(by=by, rate=random.random())),
+        lambda by: (lambda text: lambda n: n * int(text.substitute()))(Template(str(by))),
+        lambda by: (lambda table: lambda n: n * table[0])(deque([by])),
+        lambda by: (lambda table: lambda n: n * table["by"])(ChainMap({"by": by})),
+        lambda by: (lambda url: lambda n: n * int(url[-1]))(f"https://example.org/?token=a&by={by}"),
+        lambda by: (lambda table: lambda n: n * int(table["by"]))(ConfigParser({"by": str(by)})["DEFAULT"]),
         lambda by: (lambda steps: lambda n: steps[0](n))([Scale(by)]),
         lambda by: (lambda n: n * 2) if by == 2 else (lambda n: n * 3),
     ]

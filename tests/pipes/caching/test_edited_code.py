@@ -109,6 +109,22 @@ def test_a_path_counts_as_it_is_written_wherever_the_script_is():
     )
 
 
+@pytest.mark.parametrize(
+    "value", ['"https://example.org/a?lang=en"', 'string.Template("en: $text")', 'Words("en")']
+)
+def test_a_query_and_the_arguments_of_an_object_count(value):
+    words = "class Words:\n    def __init__(self, name):\n        self.name = name\n"
+    text = f"import string\n{words}VALUE = {value}\ndef work():\n    return VALUE\n"
+    first, again, edited = (
+        code_digest(from_file(each)["work"]) for each in (text, text, text.replace("en", "de"))
+    )
+    assert first == again != edited
+
+
+def test_a_signature_does_not_count():
+    assert code_digest("https://a/b?X-Amz-Signature=1") == code_digest("https://a/b?X-Amz-Signature=2")
+
+
 def test_a_file_edited_since_its_import_is_not_taken_for_the_code_that_runs():
     old, edited = from_file(SCRIPT), SCRIPT.replace(".upper()", ".lower()")
     Path(old["__file__"]).write_text(edited)

@@ -22,11 +22,12 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from headrace._cache.layout import make_key
-from headrace._core.errors import redact
 from headrace._core.graph import Node
+from headrace._io.url_names import public_name
 
 _NEVER_FOLLOWED = {"headrace", *sys.stdlib_module_names}
 _IDLE_FIELDS = {"annotation", "returns", "type_comment", "kind"}
+_KNOWN_BY_VALUE = (type, ModuleType, FunctionType, partial, enum.Enum)
 _DEEPEST = 40  # well within Python's limit on recursion
 _LONGEST_FOLLOWED = 100  # a longer list or dict is data, not a list of transforms
 
@@ -54,7 +55,7 @@ class _Description:
         if _is_path(value):  # its folder differs between machines, and when a cache is moved
             return ["path", name if "." in (name := os.path.basename(value)) else None]
         if kind is str:
-            return ["str", redact(value)]  # a signed URL is another in each run
+            return ["str", public_name(value)]  # a signed URL is another in each run
         if issubclass(kind, tuple):
             return ["tuple", *map(self.of, value)]
         if kind is frozenset:
@@ -135,10 +136,18 @@ class _Description:
         ] + [self.of(code.co_varnames), self.of(tuple(c for c in code.co_consts if type(c) is tuple))]
 
     def _is_followed(self, value: Any) -> bool:
-        if (package := _module_of(value).partition(".")[0]) in _NEVER_FOLLOWED:
-            return False
-        path = getattr(sys.modules.get(package), "__dict__", {}).get("__file__") or ""
-        return _module_of(value) == self._module or not re.search(r"(site|dist)-packages", path)
+        return is_users_code(value, self._module)
+
+
+def is_users_code(value: Any, own_module: str = "") -> bool:
+    """Say whether a function, class or module is neither Python's, headrace's nor an installed package's.
+
+    What is in ``own_module`` counts as the user's even if it is installed.
+    """
+    if (package := _module_of(value).partition(".")[0]) in _NEVER_FOLLOWED:
+        return False
+    path = getattr(sys.modules.get(package), "__dict__", {}).get("__file__") or ""
+    return _module_of(value) == own_module or not re.search(r"(site|dist)-packages", path)
 
 
 def _is_path(value: Any) -> bool:
@@ -188,8 +197,9 @@ def _syntax(fn: FunctionType) -> object:
 
 
 def _assignments(namespace: dict[str, Any] | None, name: str, value: object) -> list[object]:
-    """Return how a module's source defines a path, list, set or dict, whose value may differ between runs."""
-    if namespace is None or not (type(value) in (list, set, dict) or _is_path(value)):
+    """Return how a module's source defines a path, list, set, dict or object, whose value may differ between runs."""
+    is_object = hasattr(value, "__dict__") and not isinstance(value, _KNOWN_BY_VALUE)
+    if namespace is None or not (is_object or type(value) in (list, set, dict) or _is_path(value)):
         return []
     tree, _ = _parsed("".join(linecache.getlines(namespace.get("__file__") or "", namespace)))
     return [

@@ -12,23 +12,24 @@ import hashlib
 import os
 import re
 import sys
-from collections import UserDict
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from headrace._cache.derived.code_digests import code_digest
+from headrace._cache.derived.code_digests import code_digest, is_users_code
 from headrace._cache.layout import make_key
-from headrace._core.errors import redact
 from headrace._core.graph import Node
+from headrace._io.url_names import public_name
 
 _DEEPEST = 24
 _NOT_SETTINGS = {"_built_at", "_built_in_process", "_by_public_name", "_limits", "_passes_begun"}
 _NOT_SETTINGS |= {"_freshness", "_home", "_section"}  # of a cache_samples above, whose key stands for them
 _OF_TORCH_MODULES = {"_modules", "_parameters", "_buffers"}
 _CHANGING = {"add", "append", "appendleft", "clear", "extend", "pop", "put", "setdefault", "update"}
+_MODULES_OF_DATA = {"array", "json", "string", "textwrap", "uuid"}
 _SCALARS = (bool, int, float, complex, range, slice)
 
 
@@ -59,7 +60,11 @@ class _Description:
         if isinstance(value, enum.Enum):
             return ["enum", value.name]
         if isinstance(value, (str, os.PathLike)):
+<<<<<<< Updated upstream
             return ["str", unsigned(os.fsdecode(value))]
+=======
+            return ["str", public_name(os.fsdecode(value))]  # a signed URL is another in each run
+>>>>>>> Stashed changes
         if isinstance(value, (bytes, bytearray)):
             return ["bytes", hashlib.sha256(value).hexdigest()]
         if isinstance(value, tuple):  # whether equal tuples are one object differs between processes
@@ -77,10 +82,13 @@ class _Description:
     def _of_object(self, value: Any) -> object:
         kind = type(value)
         package = kind.__module__.partition(".")[0]
-        if isinstance(value, list):
+        if isinstance(value, (list, deque, UserList)):
             return ["list", *map(self.of, value)]
-        if isinstance(value, (dict, UserDict, MappingProxyType)):
+        if isinstance(value, (dict, UserDict, MappingProxyType, ChainMap)):
             return ["dict", *map(self.of, value.items())]
+        if package == "configparser":  # a parser, or one of its sections
+            parser = getattr(value, "parser", value)
+            return [getattr(value, "name", None), [[each, parser.items(each, raw=True)] for each in parser]]
         if isinstance(value, partial):
             return ["partial", self.of(value.func), self.of(value.args), self.of(value.keywords)]
         if kind is FunctionType:
@@ -97,7 +105,7 @@ class _Description:
             value
         ):
             return repr(value)
-        is_data = kind.__name__ in ("Namespace", "SimpleNamespace")
+        is_data = package in _MODULES_OF_DATA or kind.__name__ in ("Namespace", "SimpleNamespace")
         if isinstance(value, Node) or (package in sys.stdlib_module_names and not is_data):
             return code_digest(value)  # a lock, a logger or a file says nothing of the samples
         state = self._attributes(value) or self.of(_opaque_state(value))
@@ -149,11 +157,14 @@ class _Description:
         return self.of(value)
 
 
+<<<<<<< Updated upstream
 def unsigned(text: str) -> str:
     """Mask a signed URL's query, which is another in each run. Any other query may choose the content."""
     return redact(text) if re.search(r"(?i)[?&][\w-]*(sig|signature|token)=", text) else text
 
 
+=======
+>>>>>>> Stashed changes
 def _uses(code: CodeType, free: set[str]) -> Iterator[tuple[str, str | None]]:
     """Yield each use of an outer variable: the attribute that is read, "update" for a write, or else None."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -178,14 +189,6 @@ def _uses(code: CodeType, free: set[str]) -> Iterator[tuple[str, str | None]]:
 
 def _is_one_value(step: dis.Instruction) -> bool:
     return step.opname in ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_DEREF")
-
-
-def is_users_code(value: Any) -> bool:
-    """Say whether a function, class or module is neither Python's, headrace's nor an installed package's."""
-    name = value.__name__ if type(value) is ModuleType else str(value.__module__)
-    if (package := name.partition(".")[0]) == "headrace" or package in sys.stdlib_module_names:
-        return False
-    return not re.search(r"(site|dist)-packages", getattr(sys.modules.get(package), "__file__", None) or "")
 
 
 def _opaque_state(value: Any) -> object:
