@@ -92,7 +92,9 @@ def test_a_shuffle_and_lanes_see_whole_archives_and_resume():
     assert before + list(second) == whole
 
 
-@pytest.mark.parametrize("labels", [(".aa", ".ab"), (".aa", ".ab", ".ac"), (".00", ".01", ".02")])
+@pytest.mark.parametrize(
+    "labels", [(".aa", ".ab"), (".aa", ".ab", ".ac"), (".00", ".01", ".02"), (".000", ".001", ".002")]
+)
 @pytest.mark.parametrize("kind", ["tar", "tar.gz", "zip"])
 def test_a_missing_part_is_an_error_even_if_the_rest_look_like_a_tar(kind, labels):
     for number in range(len(labels)):
@@ -100,6 +102,14 @@ def test_a_missing_part_is_an_error_even_if_the_rest_look_like_a_tar(kind, label
         for pipe in read("a.*"), read("a.*").indexed(), hr.files("a.*").unpack():
             with pytest.raises(hr.HeadraceError, match="is missing|is truncated|one part|is not a tar"):
                 list(pipe)
+
+
+def test_a_tar_that_may_lack_a_part_0_is_read_once_it_has_an_empty_one():
+    cut("a.tar", tar_of(MEMBERS), (".1", ".2"), size=2048)
+    with pytest.raises(hr.HeadraceError, match="the part before a.tar.1 is missing.* an empty part 0"):
+        list(read("a.*"))
+    Path("a.tar.0").touch()
+    assert list(read("a.*")) == list(read("a.*").indexed()) == expected("a.tar")
 
 
 def test_the_missing_part_is_named_and_other_files_can_be_read():

@@ -17,7 +17,7 @@ from zlib import crc32
 
 from headrace._core.errors import ReadError
 from headrace._io.formats.table import ARCHIVE, CODEC, format_of, formats
-from headrace._io.streams.source import Source, past_the_end
+from headrace._io.streams.source import Source, measured_size, past_the_end
 
 Found: TypeAlias = tuple[str, Any]  # a name, and its version if it is in a store
 _EARLY_LABEL = r"\d{1,9}|a+[a-z]"
@@ -103,13 +103,13 @@ def join_parts(found: list[Found], open_part: Callable[[str, Any], Source]) -> l
         parts = tuple(found[place] for place in places)
         if len(parts) == 1 and not re.fullmatch("a+[b-z]", labels[0]):
             continue
-        kind, are_whole = _look_into(*(open_part(*part) for part in parts[:2]))
+        may_be_later, are_whole = _look_into(*(open_part(*part) for part in parts[:2]))
         if are_whole:
             continue
         sizes = [version.size if version else _local_size(name) for name, version in parts]
         size = None if None in sizes else sum(filter(None, sizes))
         joined |= dict.fromkeys(places)
-        joined[min(places)] = whole, Split(parts, size, _missing(labels, parts, kind))
+        joined[min(places)] = whole, Split(parts, size, _missing(labels, parts, may_be_later))
     if not joined:
         return found
     return [each for place, file in enumerate(found) if (each := joined.get(place, file))]
@@ -119,41 +119,36 @@ def _local_size(name: str) -> int | None:
     return os.path.getsize(name) if os.path.isfile(name) else None
 
 
-def _look_into(first: Source, second: Source | None = None) -> tuple[str | None, bool]:
-    """Return the format that the first part begins like, and whether these are whole files."""
+def _look_into(first: Source, second: Source | None = None) -> tuple[bool, bool]:
+    """Say whether the first part may be from the middle of a file, and whether these are whole files."""
     from headrace._io.archives.zip_directory import find_end
 
     try:
         one = format_of(first.read_fully(0, 512), ARCHIVE, CODEC)
         if second is None:  # only the last part of a plain tar could be read by itself without an error
-            return None, one is None or one.name != "tar"
-        if one is None or not format_of(second.read_fully(0, 512), ARCHIVE, CODEC):
-            return one and one.name, False
-        # A cut may fall just before a member's header, so the first must end as a whole archive does.
-        if one.name == "tar":
-            return "tar", not any(first.read_fully(max(0, _length(first) - 1024), 1024))
-        return one.name, one.name != "zip" or find_end(first) is not None
+            return True, one is None or one.name != "tar"
+        if one is None:
+            return True, False
+        are_both = format_of(second.read_fully(0, 512), ARCHIVE, CODEC) is not None
+        if one.name != "tar":
+            return False, are_both and (one.name != "zip" or find_end(first) is not None)
+        # Parts of whole blocks may be cut just before a member's header, and then look like tars.
+        size = measured_size(first)
+        return size % 512 == 0, are_both and not any(first.read_fully(max(0, size - 1024), 1024))
     finally:
         first.release()
         if second is not None:
             second.release()
 
 
-def _missing(labels: Sequence[str], parts: Sequence[Found], kind: str | None) -> str:
+def _missing(labels: Sequence[str], parts: Sequence[Found], may_be_later: bool) -> str:
     names, first = [_path(name).rpartition("/")[2] for name, _ in parts], labels[0]
-    if first.strip("a0") and not (first.isdigit() and int(first) == 1):
-        return f"the part before {names[0]}"
-    # Numbers begin at 0 or 1, so the content must tell. But the rest of a plain tar may look like a tar.
-    is_7z = ".7z" in names[0].lower()
-    if first.strip("a0") and not is_7z and (kind is None or (kind == "tar" and first == "01")):
+    # Numbers begin at 0 or 1, so there the content must tell. 7-Zip's begin at 1.
+    may_be_first = first.lstrip("0") == "1" and (not may_be_later or ".7z" in names[0].lower())
+    if first.strip("a0") and not may_be_first:
         return f"the part before {names[0]}"
     gaps = (name for name, (a, b) in zip(names, pairwise(labels), strict=False) if not _follows(b, a))
     return next((f"the part after {name}" for name in gaps), "")
-
-
-def _length(source: Source) -> int:
-    size = source.size()
-    return sum(map(len, source.blocks())) if size is None else size
 
 
 class Joined(Source):
@@ -181,7 +176,7 @@ class Joined(Source):
         starts = self._starts
         while starts[-1] <= offset and len(starts) <= len(self.parts):
             part = self.parts[len(starts) - 1]
-            self._starts = starts = [*starts, starts[-1] + _length(part)]
+            self._starts = starts = [*starts, starts[-1] + measured_size(part)]
             if starts[-1] <= offset and len(starts) - 2 != self._current:
                 part.release()
         return bisect_right(starts, offset) - 1
@@ -190,7 +185,8 @@ class Joined(Source):
         if self.missing:
             raise ReadError(
                 f"{self.name} is split into parts, and {self.missing} is missing. Fetch that part, and give "
-                "hr.files() all of them. If none is missing, join them with cat."
+                "hr.files() all of them. If none is missing, join them with cat, or if they are numbered "
+                "from 1, add an empty part 0."
             )
         if (number := self._part_at(offset)) == len(self.parts):
             return b""

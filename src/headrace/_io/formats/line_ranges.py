@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from headrace._core.parts import Part
-from headrace._io.streams.source import BLOCK, NoRangesError, PastTheEndError, Source
+from headrace._io.streams.source import (
+    BLOCK,
+    Source,
+    is_read_by_ranges,
+    measured_size,
+)
 
 _FIRST_LOOK, _PIECE = 1 << 10, 64 << 10
 
@@ -15,12 +19,8 @@ class LineRange:
     """The bytes of whole lines. Every cut moves on to the next LF, so the parts of a file still tile it."""
 
     def __init__(self, source: Source, part: Part) -> None:
-        self._source, self._part, self._by_ranges = source, part, False
-        if source.remote:
-            with suppress(NoRangesError, PastTheEndError):
-                self._by_ranges = bool(source.read_range(0, 1))
-        size = source.size()
-        self._size = sum(map(len, source.blocks())) if size is None else size
+        self._source, self._part, self._by_ranges = source, part, is_read_by_ranges(source)
+        self._size = measured_size(source)
 
     @property
     def is_short(self) -> bool:

@@ -19,7 +19,12 @@ from headrace._io.formats.partitions import partitions_of
 from headrace._io.placeholders import HEAD, why_placeholder
 from headrace._io.remote.ranges import fetch_ahead
 from headrace._io.streams.layers import damaged
-from headrace._io.streams.source import BLOCK, NoRangesError, PastTheEndError, Source
+from headrace._io.streams.source import (
+    BLOCK,
+    Source,
+    is_read_by_ranges,
+    measured_size,
+)
 from headrace._io.streams.spool import with_random_access
 
 _LOCAL_BUFFER, _REMOTE_BUFFER = BLOCK // 4, 8 * BLOCK  # for each column
@@ -84,7 +89,7 @@ class ParquetFile:
         """``name`` is the path or URL under which the file was listed, if that is not the source's."""
         parquet = require("pyarrow.parquet", extra="parquet", purpose="Reading Parquet")
         self.name, self._columns = source.name, columns
-        source = source if _has_ranges(source) else with_random_access(source, limits)
+        source = source if is_read_by_ranges(source) else with_random_access(source, limits)
         self._bytes = _Bytes(source)
         with self._explaining():
             self._file = parquet.ParquetFile(
@@ -255,14 +260,6 @@ def _is_beyond_arrow(error: Exception) -> bool:
     return lacks or "offset overflow" in str(error)
 
 
-def _has_ranges(source: Source) -> bool:
-    """Say whether it is remote and can be read in parts. Asking for its size first would begin a download."""
-    try:
-        return source.remote and bool(source.read_range(0, 1))
-    except (NoRangesError, PastTheEndError):
-        return False
-
-
 class _Stopped(Exception):
     """pyarrow asked for bytes while it was to look at metadata only."""
 
@@ -276,12 +273,10 @@ class _Bytes:
         self.source = source
         self.fetched: list[tuple[int, bytes]] = []  # chunks, after their offsets
         self.failure: Exception | None = None
-        self._position, self._size = 0, source.size()
-        if self._size is None:
-            self._size = sum(map(len, source.blocks()))
+        self._position, self._size = 0, measured_size(source)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size or 0)[whence]
+        self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
     def tell(self) -> int:

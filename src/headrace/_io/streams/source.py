@@ -118,6 +118,20 @@ def past_the_end(name: str, stop: int) -> ReadError:
     return PastTheEndError(f"{name} is truncated: it ends before byte {stop:,}. Fetch the file again.")
 
 
+def measured_size(source: Source) -> int:
+    """Return the length of ``source``, reading it to its end if nothing else tells."""
+    size = source.size()
+    return sum(map(len, source.blocks())) if size is None else size
+
+
+def is_read_by_ranges(source: Source) -> bool:
+    """Say whether ``source`` is remote and can be read in parts. ``has_ranges`` might begin a download."""
+    try:
+        return source.remote and bool(source.read_range(0, 1))
+    except (NoRangesError, PastTheEndError):
+        return False
+
+
 def is_described(source: Source | None) -> bool:
     """Say whether ``source`` pickles as a description. If not, a part of it had better pickle as bytes."""
     return source is None or (not source.holds_bytes and is_described(source.parent))

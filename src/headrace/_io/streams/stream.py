@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from headrace._core.errors import ArgumentError, ArgumentTypeError, redact
 from headrace._io.streams.file_objects import foreign_source, is_seekable
-from headrace._io.streams.source import BLOCK, BytesSource, SliceSource, Source
+from headrace._io.streams.source import BLOCK, BytesSource, SliceSource, Source, measured_size
 from headrace._io.streams.stream_wrapper import StreamWrapper
 from headrace._io.url_names import public_name
 
@@ -120,8 +120,7 @@ class Stream:
         if whence == io.SEEK_CUR:
             offset += self._position
         elif whence == io.SEEK_END:
-            size = source.size()
-            offset += sum(map(len, source.blocks())) if size is None else size
+            offset += measured_size(source)
         elif whence != io.SEEK_SET:
             raise ArgumentError(f"whence must be 0, 1 or 2, not {whence!r}.")
         elif offset < 0:

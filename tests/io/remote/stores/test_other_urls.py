@@ -122,3 +122,10 @@ def test_a_credential_that_a_client_quotes_is_masked(monkeypatch, tmp_path, how,
     with pytest.raises(PermissionError, match="bad token") as caught:
         list(pipe if how == "download" else contents(pipe))
     assert "hunt" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("scheme", ["file", "memory"])
+def test_a_folder_whose_name_looks_like_a_pattern_is_that_folder(scheme, tmp_path):
+    for folder in "set[1]", "set1":
+        fsspec.filesystem(scheme, auto_mkdir=True).pipe(f"{tmp_path}/{folder}/a.txt", folder.encode())
+        assert [data for _, data in contents(hr.files(f"{scheme}://{tmp_path}/set[1]"))] == [b"set[1]"]

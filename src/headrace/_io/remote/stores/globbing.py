@@ -90,12 +90,12 @@ def _name(entry: tuple[str, object]) -> str:
 def _matching(pattern: Pattern, entries: list[Entry]) -> Iterator[Entry]:
     start, whole = pattern.start, pattern.start + pattern.wild
     # A real name wins, whatever characters it has.
-    exact = [entry for entry in _beginning(entries, whole, 2) if entry[0] == whole and entry[1]]
-    if exact:
-        yield pattern.wild, exact[0][1]
-    elif not pattern.wild or any(_beginning(entries, whole + "/", 1)):
+    exact = [version for name, version in _beginning(entries, whole, 2) if name == whole]
+    if any(exact):
+        yield pattern.wild, next(filter(None, exact))
+    elif exact or not pattern.wild or any(_beginning(entries, whole + "/", 1)):
         inside = whole and whole + "/"
-        if any(name == whole for name, _ in _beginning(entries, whole, 1)):
+        if exact:  # a folder, which a deeper listing must open
             yield pattern.wild, None
         for name, version in _beginning(entries, inside):
             if _matches([], name[len(inside) :].split("/")):
