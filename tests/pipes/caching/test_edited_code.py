@@ -98,6 +98,14 @@ def test_code_with_no_source_is_known_by_its_bytecode():
     assert digests[0] == digests[1] and len(set(digests)) == len(texts) - 1
 
 
+def test_each_slice_and_small_constant_counts_in_code_with_no_source():
+    slices = ["x[:1]", "x[:2]", "x[1:]", "x[::2]", "x[1:2, :1]", "x[1:2, :2]", "x[1]", "x[2]"]
+    bodies = [*slices, "x < 1", "x > 1", "x + 1", "x - 1", "-x", "+x", "f'{x!r}'", "f'{x!s}'"]
+    texts = [f"work = lambda x: {body}" for body in bodies]
+    texts += [f"PART = slice({stop})\nwork = lambda x: x[PART]" for stop in (1, 2)]
+    assert len({code_digest(typed_in(text)["work"]) for text in texts}) == len(texts)
+
+
 def test_a_path_counts_as_it_is_written_wherever_the_script_is():
     text = 'import os\nWORDS = os.path.abspath("en")\ndef work():\n    return open(WORDS)\n'
     here = code_digest(from_file(text)["work"])

@@ -58,6 +58,8 @@ class _Description:
             return ["str", public_name(value)]  # a signed URL is another in each run
         if issubclass(kind, tuple):
             return ["tuple", *map(self.of, value)]
+        if kind is slice:  # from 3.14 on, that of text[:10] is a constant
+            return ["slice", *map(self.of, (value.start, value.stop, value.step))]
         if kind is frozenset:
             return ["set", *sorted(map(self.of, value), key=repr)]
         if kind is re.Pattern:
