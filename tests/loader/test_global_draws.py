@@ -15,7 +15,7 @@ import pytest
 
 import headrace as hr
 from headrace._core.draws import generators
-from headrace._core.draws.bytecode import cannot_draw
+from headrace._core.draws.bytecode import cannot_draw, draws_in
 from headrace._core.errors import UsageError
 from headrace._core.marks import progress
 from headrace.datapipes.iter import IterableWrapper
@@ -237,14 +237,27 @@ def test_only_functions_that_are_known_not_to_draw_go_unseeded():
     plain = [int, len, str.split, json.loads, operator.itemgetter(0), partial(operator.add, 1)]
     plain += [lambda x: x * SCALE, lambda x: x["a"].lower().split(), lambda x: len(x) > 3]
     plain += [lambda file: file.read()]
-    if sys.version_info < (3, 13):  # later, a call through a module looks like one of an argument
-        plain += [lambda x: numpy.sqrt(numpy.array(x, numpy.float32)).sum()]
+    plain += [lambda x: numpy.sqrt(numpy.array(x, numpy.float32)).sum(), lambda x: json.loads(x)["a"]]
     others = [numpy.random.ranf, lambda x: numpy.random.rand(x), numpy.vectorize(noisy)]
     others += [noisy, coin, some, random.choice, numpy.random.rand, Deep(), partial(map, noisy), math]
     others += [lambda f: f(), lambda x: x.sample(), lambda i: TABLE[i](i), lambda x: LATER(x)]
     others += [lambda x: [coin(y) for y in x], lambda x, f=coin: sorted(x, key=f), lambda x: x["f"](1)]
+    others += [lambda x: random.random(), lambda x: (x or math.sqrt)(1), lambda x: max(math.pi, x())]
+    others += [lambda x: (x if x else math.sqrt)(1), lambda x: json.loads(x)(), lambda x: random.choice(*x)]
     assert [fn for fn in plain if not cannot_draw(fn)] == []
     assert [fn for fn in others if cannot_draw(fn)] == []
+
+
+def test_a_generator_is_seen_in_a_variable_wherever_it_is_read():
+    def passed_on(rng, items):
+        return print(rng, items)
+
+    def just_after_a_store(rng, items):
+        return [rng.random() for _ in items]
+
+    own = random.Random(0)
+    for fn in (passed_on, just_after_a_store):
+        assert draws_in(fn.__code__, {}, {"rng": own}, [own]) == [own]
 
 
 def test_a_checkpoint_outlives_an_edit_that_makes_a_function_known_or_unknown():

@@ -6,6 +6,7 @@ import builtins
 import dis
 import io
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -27,6 +28,7 @@ _PLAIN_BUILTINS = re.compile(
 )
 # PUSH_NULL comes with a call of something that is neither a global nor a method, such as an argument.
 _OPEN_ENDED = {"PUSH_NULL", "IMPORT_NAME", "LOAD_NAME", "LOAD_SUPER_ATTR", "STORE_GLOBAL"}
+_NULL_FOLLOWS = sys.version_info >= (3, 13)  # what is called, which may then be a global's attribute too
 _TORCH_DRAW = re.compile(
     "rand.*|bernoulli|multinomial|normal|poisson|binomial|.*dropout|_standard_gamma|_sample.*"
 )
@@ -47,14 +49,17 @@ def _references(code: CodeType) -> tuple[list[_Reference], bool]:
     found, is_open = [_Reference(None, False, [])], False
     for instruction in dis.get_instructions(code):
         operation, value = instruction.opname, instruction.argval
-        is_open |= operation in _OPEN_ENDED
         if instruction.is_jump_target:
             found.append(_Reference(None, False, []))
+        calls_a_global = operation == "PUSH_NULL" and _NULL_FOLLOWS and found[-1].is_global
+        is_open |= operation in _OPEN_ENDED and not calls_a_global
         if operation in ("LOAD_ATTR", "LOAD_METHOD"):
             found[-1].attributes.append(value)
         elif operation.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
-            name = value[-1] if isinstance(value, tuple) else value
-            found.append(_Reference(name, operation == "LOAD_GLOBAL", []))
+            names = value if isinstance(value, tuple) else [value]  # from 3.13 on, one may load two
+            found += [_Reference(name, operation == "LOAD_GLOBAL", []) for name in names]
+        elif operation == "STORE_FAST_LOAD_FAST":
+            found.append(_Reference(value[1], False, []))
         elif operation != "EXTENDED_ARG":
             found.append(_Reference(None, False, []))
     for inner in code.co_consts:
