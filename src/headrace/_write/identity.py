@@ -19,11 +19,12 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from headrace._cache.derived.code_digests import code_digest, is_users_code
-from headrace._cache.samples.step_keys import unsigned, value_digest
+from headrace._cache.samples.step_keys import value_digest
 from headrace._core.graph import Graph, Node, clone
 from headrace._io.compression.inflate import crc32
 from headrace._io.patterns import is_url
 from headrace._io.remote.network import is_http
+from headrace._io.url_names import public_name
 from headrace._loader.listing import Listings
 from headrace._pipes.map_style.steps import SequenceWrapper
 from headrace._pipes.sources.download import Downloader
@@ -129,7 +130,7 @@ class _Digest:
         if len(text) > _LONGEST_PATH or "." not in text or "\n" in text:
             self._put(text)
         elif is_url(text):
-            self._put(unsigned(text))
+            self._put(public_name(text))
         else:
             self._put(text)
             with suppress(OSError, ValueError):

@@ -60,11 +60,7 @@ class _Description:
         if isinstance(value, enum.Enum):
             return ["enum", value.name]
         if isinstance(value, (str, os.PathLike)):
-<<<<<<< Updated upstream
-            return ["str", unsigned(os.fsdecode(value))]
-=======
             return ["str", public_name(os.fsdecode(value))]  # a signed URL is another in each run
->>>>>>> Stashed changes
         if isinstance(value, (bytes, bytearray)):
             return ["bytes", hashlib.sha256(value).hexdigest()]
         if isinstance(value, tuple):  # whether equal tuples are one object differs between processes
@@ -157,14 +153,6 @@ class _Description:
         return self.of(value)
 
 
-<<<<<<< Updated upstream
-def unsigned(text: str) -> str:
-    """Mask a signed URL's query, which is another in each run. Any other query may choose the content."""
-    return redact(text) if re.search(r"(?i)[?&][\w-]*(sig|signature|token)=", text) else text
-
-
-=======
->>>>>>> Stashed changes
 def _uses(code: CodeType, free: set[str]) -> Iterator[tuple[str, str | None]]:
     """Yield each use of an outer variable: the attribute that is read, "update" for a write, or else None."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
