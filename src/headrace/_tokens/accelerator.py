@@ -75,6 +75,8 @@ class Accelerator:
         )
         self._before, self._after = _special_ids(reference)
         self._lock = Lock()
+        self._taken = self._next_check = 0
+        self._least = inf
         self._renew()
         _all.add(self)
 
@@ -104,7 +106,7 @@ class Accelerator:
         if (memory := _memory()) is None:
             is_full = self._taken > _BLIND_BYTES
         else:
-            self._least: float = min(self._least, memory)
+            self._least = min(self._least, memory)
             is_full = memory - self._least > CACHE_BYTES
         if is_full or self._engine is None:
             self._renew()
