@@ -13,7 +13,8 @@ from headrace._core.errors import CheckpointError
 from headrace._core.graph import Graph
 from headrace._core.marks import Mark, replay
 from headrace._loader.slots import Slot
-from headrace._pipes.combining.mix import Mixer, WeightHistory
+from headrace._pipes.combining.mix import Mixer
+from headrace._pipes.combining.mix_history import WeightHistory
 
 
 def mixes_of(graph: Graph) -> list[Any]:

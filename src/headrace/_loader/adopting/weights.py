@@ -21,7 +21,7 @@ from headrace._loader.recipes import EpochSpec, lane_graph
 from headrace._loader.reweighting import histories_in, mixes_of
 from headrace._loader.sharding.planner import sharding_points
 from headrace._loader.slots import Slot
-from headrace._pipes.combining.mix import WeightHistory
+from headrace._pipes.combining.mix_history import WeightHistory
 from headrace._pipes.transforms.repeating import InMemoryCacheHolder
 
 

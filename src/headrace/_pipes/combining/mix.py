@@ -1,8 +1,7 @@
-"""A mix that draws the source of each item by weight, and the history of its weights."""
+"""A mix that draws the source of each item by weight."""
 
 from __future__ import annotations
 
-from _thread import allocate_lock
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -17,8 +16,9 @@ from headrace._core.pipe import IterDataPipe, length_of, no_length
 from headrace._core.seeds import random_words
 from headrace._core.traits import Traits
 from headrace._pipes.arguments import settings
-from headrace._pipes.combining.mix_counts import Counts, Tally
-from headrace._pipes.combining.mix_schedule import Plan, Shares, Stages, plan_of, width_of
+from headrace._pipes.combining.mix_counts import Tally
+from headrace._pipes.combining.mix_history import WeightHistory
+from headrace._pipes.combining.mix_schedule import Plan, Shares, Stages, plan_of
 from headrace._pipes.shuffling.shuffle import RandomPipe
 
 T = TypeVar("T")
@@ -85,10 +85,12 @@ class Mixer(RandomPipe[T]):
                 # As a draw, so that a replay ends here with any later weights.
                 block = start + 1, [], iter(())
                 break
-            picks = _picks(live, seed, start, change)
-            block = start + len(picks), picks, iter(picks)
-            yield map(next, map(inputs.__getitem__, block[2]))  # it stops early where a source does
-            number = drawn() or 0
+            bounds, number = _bounds(live), live.index(max(live))
+            while not sources[number].ended and (start := draws()) != change:
+                picks = _picks(bounds, seed, start, change)
+                block = start + len(picks), picks, iter(picks)
+                yield map(next, map(inputs.__getitem__, block[2]))  # it stops early where a source does
+                number = drawn() or 0
             if sources[number].ended and self._ends_with(cursor, number, sources[number]):
                 break
         end_all(sources)
@@ -146,13 +148,17 @@ class Mixer(RandomPipe[T]):
         return sum(length_of(pipe, self) for pipe, weights in read if weights[-1])
 
 
-def _picks(shares: Shares, seed: int, start: int, stop: int | None) -> list[int]:
+def _bounds(shares: Shares) -> list[int]:
+    """Return the 32-bit words at which each source but the first begins."""
+    *sums, total = accumulate(shares)
+    return [int(part / total * (1 << 32)) for part in sums]
+
+
+def _picks(bounds: list[int], seed: int, start: int, stop: int | None) -> list[int]:
     """Return the sources of the draws from ``start`` to the end of its block, or to ``stop``."""
     number, offset = divmod(start, _DRAWS_A_BLOCK)
     end = None if stop is None else offset + stop - start
     words = random_words(_DRAWS_A_BLOCK, seed, number)[offset:end]
-    *sums, total = accumulate(shares)
-    bounds = [int(part / total * (1 << 32)) for part in sums]
     return list(map(bisect, repeat(bounds), words))
 
 
@@ -172,17 +178,18 @@ class Source:
     def passes(self, cursor: Cursor, most_empty: int) -> Iterator[Iterator[Any]]:
         """Yield one pass, or with ``most_empty``, passes until so many in a row have been empty."""
         number, before, mark = self._place()
-        empty, tally, key = 0, self.tally, list(cursor.pass_key)
+        empty, finished, tally, key = 0, 0, self.tally, list(cursor.pass_key)
+        if tally is not None:
+            tally.passes.watch(key, lambda: finished)
         while True:
             items, upstream = cursor.open(self._pipe, mark, repeat=number)
             items, given = counted(items)
             self._place = lambda: (number, before + given(), upstream.save())  # noqa: B023
             self.where = lambda: upstream.where()  # noqa: B023
             if tally is not None:
-                tally.items.watch([key, number], partial(_sum, before, given))
+                tally.items.watch([key, number], partial(_sum, before, given) if before else given)
             yield items
-            if tally is not None:
-                tally.passes.watch(key, partial(int, number + 1))
+            finished = number + 1
             empty = 0 if before + given() or upstream.may_be_empty else empty + 1
             if empty >= most_empty:
                 break
@@ -197,76 +204,3 @@ def _sum(before: int, given: Callable[[], int]) -> int:
 def end_all(sources: list[Source]) -> None:
     for source in sources:
         source.ended = True
-
-
-class WeightHistory:
-    """The weights that a mix has had in this epoch, so that a replay draws what was drawn before.
-
-    A *place* in a mix is a pass, as ``Cursor.pass_key`` names it, and the number of a draw in that pass.
-
-    The weights of a place that has been reached never change. New ones begin just beyond the furthest,
-    and so no step below the mix, however far it lags or reads ahead, can have seen what they decide.
-    A schedule counts as part of the weights, so it may change in the same way.
-
-    Attributes:
-        counts: What the sources had given at the furthest place. None after a checkpoint that lacked them.
-    """
-
-    def __init__(
-        self,
-        changes: Sequence[Sequence[Any]],
-        reached: Sequence[Any] = ((), 0),
-        counts: dict[str, Any] | None = None,
-    ) -> None:
-        self.counts = None if counts is None else Counts(**counts)
-        self._changes = [(tuple(key), draw, list(shares)) for key, draw, shares in changes]
-        self._reached = tuple(reached[0]), reached[1]
-        self._running: list[Callable[[], int]] = []  # the draws of the cursors in the furthest pass
-        self._lock = allocate_lock()  # a prefetch runs the mix on another thread
-
-    @classmethod
-    def starting_with(cls, shares: Plan) -> WeightHistory:
-        return cls([((), 0, shares)], counts={})
-
-    @property
-    def latest(self) -> Plan:
-        return self._changes[-1][2]
-
-    def going_on_with(self, shares: Plan) -> WeightHistory:
-        """Return the history for a new run, in which all places not yet reached have these weights."""
-        saved = self.save()
-        if shares != self.latest:
-            reached = saved["reached"]
-            saved["changes"] = [*(c for c in self._changes if c[:2] < reached), (*reached, shares)]
-        return WeightHistory(**saved)
-
-    def at(self, key: tuple[int, ...], draw: int) -> tuple[Plan, int | None]:
-        """Return the weights of a place, and the draw at which they change in its pass, if they do."""
-        earlier = [change for change in self._changes if change[:2] <= (key, draw)]
-        later = (change[1] for change in self._changes[len(earlier) :] if change[0] == key)
-        return earlier[-1][2], next(later, None)
-
-    def width(self, key: tuple[int, ...], draws: int) -> int:
-        """Return how many sources there were at the latest of so many draws.
-
-        Marks have only those, so that a replay meets its old marks although a source has since been added.
-        """
-        return width_of(self.at(key, max(draws - 1, 0))[0])
-
-    def watch(self, key: tuple[int, ...], draws: Callable[[], int]) -> None:
-        """Record that a pass begins. ``draws`` says how many it has made."""
-        with self._lock:
-            if key > self._reached[0]:
-                self._reached, self._running = (key, 0), []
-            if key == self._reached[0]:
-                self._running = [*self._running, draws]
-
-    def _furthest(self) -> tuple[tuple[int, ...], int]:
-        with self._lock:
-            key, draw = self._reached
-            return key, max([draw, *(draws() for draws in self._running)])
-
-    def save(self) -> dict[str, Any]:
-        """Return the constructor's arguments. Call it after taking the mark that they go with."""
-        counts = None if self.counts is None else self.counts.save()
-        return {"changes": self._changes, "reached": self._furthest(), "counts": counts}

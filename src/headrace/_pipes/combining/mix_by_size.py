@@ -19,6 +19,7 @@ from headrace._pipes.combining.mix_schedule import Shares, Stages
 
 T = TypeVar("T")
 _MOST_EMPTY_ITEMS = 1_000_000
+_NEARLY = 0.9999  # of an amount; only from there on is the exact sum of all the sources worth its time
 _ENDED: Any = object()
 
 
@@ -94,7 +95,7 @@ class SizeMixer(Mixer[T]):
             shares, amount = stages.at(plan, *so_far)
             if draws and stages.at(history.at(key, draws - 1)[0], *so_far)[0] != shares:
                 _begin_again(accounts)
-            queue = _queue(shares, sources, accounts)
+            queue, roughly = _queue(shares, sources, accounts), so_far[0]
             if not queue:
                 draws += 1  # so that a replay ends here with any later weights
                 end_all(sources)
@@ -121,7 +122,11 @@ class SizeMixer(Mixer[T]):
                     )
                 accounts[number].add(size)
                 heapreplace(queue, (accounts[number].turn(shares[number]), rank, number))
-                if amount is not None and _mixed(accounts) >= amount:
+                if (
+                    amount is not None
+                    and (roughly := roughly + size) > amount * _NEARLY
+                    and _mixed(accounts) >= amount
+                ):
                     _begin_again(accounts)  # before the yield, so that the mark has it
                     queue.clear()
                 yield item

@@ -15,7 +15,9 @@ class Count:
 
     def watch(self, round: list[Any], read: Callable[[], float]) -> None:
         """Follow the number of a round, unless a later one has begun. Rounds are ordered as lists are."""
-        current, earlier, latest = self.save()
+        current, earlier, latest, read_before = self._state
+        if (now := read_before()) > latest:
+            latest = now
         if round > current:
             self._state = round, earlier + latest, 0, read
         elif round == current:
