@@ -12,6 +12,7 @@ from typing import Any
 from headrace._cli.arguments import add_command
 from headrace._cli.output import Failures, say, say_json, size_text
 from headrace._core.errors import ArgumentError, NotFoundError
+from headrace._insight.words import plural
 from headrace._io.formats.table import FORMATS, RECORDS, formats
 
 _HELP = """build the index that .indexed() needs
@@ -152,8 +153,6 @@ def _built(pipe: Any, code: str, started: float | None = None) -> dict[str, Any]
 
 
 def _say(facts: dict[str, Any], as_json: bool) -> None:
-    from headrace._insight.steps import plural
-
     if as_json:
         say_json(facts)
         return

@@ -9,6 +9,7 @@ from headrace._cli.arguments import add_command
 from headrace._cli.checkpoint_files import checkpoints_in
 from headrace._cli.output import say, say_json, say_table
 from headrace._core.errors import CheckpointError, redact
+from headrace._insight.words import plural
 
 _HELP = """say where a job is, from its checkpoint
 
@@ -73,15 +74,15 @@ def _report(states: list[Any]) -> dict[str, Any]:
 
 def _say(report: dict[str, Any]) -> None:
     say(_place(report))
-    ranks, lanes, left = _many(report["world_size"], "rank"), report["lanes"], report["lanes_left"]
+    ranks, lanes, left = plural(report["world_size"], "rank"), report["lanes"], report["lanes_left"]
     seed = "no seed yet" if report["seed"] is None else f"the seed {report['seed']}"
-    say(f"It has {ranks}, {_many(lanes, 'lane')} and {seed}." if lanes else f"It has {ranks} and {seed}.")
+    say(f"It has {ranks}, {plural(lanes, 'lane')} and {seed}." if lanes else f"It has {ranks} and {seed}.")
     if report["rank"] is not None:
         say(f"This is only rank {report['rank']}'s place. A list of all the ranks' states gives the job's.")
     elif left not in (None, lanes):
         say(f"Of the lanes, {lanes - left:,} {'has' if lanes - left == 1 else 'have'} ended.")
     if report["files"] is not None:
-        say(f"It reads {_many(report['files'], 'file')}, counting each item of a list in memory as one.")
+        say(f"It reads {plural(report['files'], 'file')}, counting each item of a list in memory as one.")
     say("The pipeline, from its last step up:")
     say_table([["", str(number), step] for number, step in enumerate(report["pipeline"])], numbers=[1])
     for number, mix in enumerate(report["mixes"]):
@@ -96,7 +97,7 @@ def _say(report: dict[str, Any]) -> None:
             say_table([["", "source", "items", "size", "passes"], *rows], numbers=range(1, 5))
     if any(report["mixes"]) and report["uncounted"]:
         say(
-            f"That leaves out what went into {_many(report['uncounted'], 'item')} since the lanes' latest marks."
+            f"That leaves out what went into {plural(report['uncounted'], 'item')} since the lanes' latest marks."
         )
 
 
@@ -104,7 +105,7 @@ def _place(report: dict[str, Any]) -> str:
     """Return the first sentence. Steps are 0 where no count of them was kept."""
     epoch = f"epoch {report['epoch']}"
     done = [
-        _many(report[key], unit) for key, unit in (("steps", "step"), ("position", "sample")) if report[key]
+        plural(report[key], unit) for key, unit in (("steps", "step"), ("position", "sample")) if report[key]
     ]
     if done:
         where = f"in {epoch}, after {' and '.join(done)}"
@@ -113,7 +114,3 @@ def _place(report: dict[str, Any]) -> str:
     if report["pass"] != report["epoch"]:
         where += f", in pass {report['pass']} over the pipe"
     return f"The job is {where}."
-
-
-def _many(count: int, unit: str) -> str:
-    return f"{count:,} {unit}{'' if count == 1 else 's'}"

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
-from headrace._core.errors import ArgumentTypeError, redact
+from headrace._core.errors import ArgumentTypeError
 from headrace._core.graph import Graph, Node, function_name, unwrapped
 from headrace._core.map_pipe import is_map_pipe
 from headrace._core.pipe import is_pipe
+from headrace._insight.words import printable
 from headrace._pipes.caching.cache_samples import SampleCache
 from headrace._pipes.caching.disk_cache import EndOnDiskCacheHolder, OnDiskCacheHolder
 from headrace._pipes.map_style.converting import MapToIterConverter
@@ -104,11 +105,6 @@ def root_of(pipe: Any, caller: str) -> Any:
     return MapToIterConverter(pipe) if is_map_pipe(pipe) and hasattr(type(pipe), "__len__") else pipe
 
 
-def printable(text: str) -> str:
-    """Return ``text`` without the secrets in its URLs, or anything that a terminal would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redact(text))
-
-
 def _reached(start: Step, direction: str) -> list[Step]:
     reached, seen = [start], {start}
     for step in reached:
@@ -172,15 +168,3 @@ def chain_above(step: Step) -> Iterator[Step]:
     while len(step.inputs) == 1 and not is_stored(step.inputs[0]):
         step = step.inputs[0]
         yield step
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 or noun.isupper() else 's'}"
-
-
-def shortened(text: str, width: int) -> str:
-    """Fit ``text`` in ``width`` by cutting its middle. The end has a name's suffix, or a line number."""
-    if len(text) <= width:
-        return text
-    tail = (width - 2) // 2
-    return f"{text[: width - 2 - tail]}..{text[len(text) - tail :]}"

@@ -1,1 +1,1 @@
-"""The built-in pipes, one family a file."""
+"""The built-in pipes, in a folder for each kind."""

@@ -6,7 +6,8 @@ from headrace._core.cursor import ORDER
 from headrace._core.traits import REPLAYS_EPOCH, Buffer, Replay
 from headrace._core.user_pipes import is_stateful
 from headrace._insight.explain.peeking import Peek
-from headrace._insight.steps import Step, chain_above, is_buffer_shuffle, is_reader, is_stored, plural
+from headrace._insight.steps import Step, chain_above, is_buffer_shuffle, is_reader, is_stored
+from headrace._insight.words import plural
 from headrace._pipes.shuffling.listings import is_permuted_whole
 
 UNLIMITED = 1 << 40

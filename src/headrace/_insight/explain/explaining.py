@@ -21,7 +21,8 @@ from headrace._insight.explain.division import (
 from headrace._insight.explain.peeking import Peek
 from headrace._insight.render.report import Column, Content, Report
 from headrace._insight.render.svg import Box
-from headrace._insight.steps import Step, plural, printable, root_of
+from headrace._insight.steps import Step, root_of
+from headrace._insight.words import plural, printable
 from headrace._loader.loader import Loader
 from headrace._pipes.peeking import Level
 

@@ -19,8 +19,8 @@ from headrace._insight.steps import (
     is_reader,
     is_shuffle,
     is_stored,
-    plural,
 )
+from headrace._insight.words import plural
 from headrace._pipes.batching.batch import UnBatcher
 from headrace._pipes.batching.bucketing import MaxTokenBucketizer
 from headrace._pipes.combining.interleave import Interleaver

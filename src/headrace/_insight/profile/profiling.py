@@ -15,7 +15,8 @@ from headrace._insight.profile.timers import OUTSIDE, Tally
 from headrace._insight.profile.trial import Trial, TrialLimits, time_loader, time_pipe
 from headrace._insight.render.report import Column, Content, Report
 from headrace._insight.render.svg import Box
-from headrace._insight.steps import Step, plural, root_of, steps_of
+from headrace._insight.steps import Step, root_of, steps_of
+from headrace._insight.words import plural
 from headrace._loader.loader import Loader
 
 _DEFAULT_SECONDS = 10

@@ -33,10 +33,8 @@ _WIDEST_SAMPLING = 61  # a prime, so that kinds of item that alternate are all s
 _SAMPLES_PER_PROBE, _PROBED_ITEMS = 16, 48
 _PARTS_SAMPLED = 32
 _DEEPEST = 5
-_LEAST_START_UP, _TIMES_THE_USUAL = (
-    0.02,
-    20,
-)  # a first call that takes these seconds, and this much, loads something
+# A first call that takes these seconds, and this many times the usual, loads something.
+_LEAST_START_UP, _TIMES_THE_USUAL = 0.02, 20
 
 if sys.platform == "linux" and find_spec("resource"):
     from resource import RUSAGE_THREAD, getrusage

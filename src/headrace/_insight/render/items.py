@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from html import escape
 from itertools import islice
@@ -12,8 +11,10 @@ from headrace._core.graph import Node
 from headrace._insight.render import media
 from headrace._insight.render.report import framed
 from headrace._insight.render.tokens import Detokenizer
-from headrace._insight.steps import pipes_in, plural, printable, steps_of
+from headrace._insight.steps import pipes_in, steps_of
+from headrace._insight.words import plural, printable
 from headrace._io.media.audio import SUFFIXES
+from headrace._pipes.batching.padding import is_array, is_tensor
 from headrace._pipes.media.decode import SampleDecoder
 
 _MOST_CHARACTERS, _MOST_VALUES = 400_000, 1_000  # of a page; the value that passes the limit is finished
@@ -87,7 +88,7 @@ class _Page:
             words, picture = media.of_bytes(bytes(value))
             start = "" if words else _data(repr(bytes(value[:_LONGEST_TEXT])))
             return picture + start + _note(", ".join(filter(None, (words, _kind(value)))))
-        if _is_array(value) or _are_numbers(value):
+        if is_array(value) or _are_numbers(value):
             return self._numbers(value, field, record)
         if hasattr(type(value), "getbands"):  # a Pillow image
             import numpy
@@ -102,7 +103,7 @@ class _Page:
             fields = ((key, part, key) for key, part in value.items())
             return self.table(fields, len(value), _MOST_FIELDS, depth, value)
         # A tuple's later parts may be anything, such as a batch's classes. A list's are of one kind.
-        is_alike = isinstance(value, list) and not any(map(_is_tensor, value[:1]))
+        is_alike = isinstance(value, list) and not any(map(is_tensor, value[:1]))
         parts = ((at, part, field if is_alike or not at else at) for at, part in enumerate(value))
         return self.table(parts, len(value), _MOST_PARTS, depth)
 
@@ -112,7 +113,7 @@ class _Page:
             return _note(f"{media.duration(shape[0], rate)}, {kind}")
         if self._tokens is not None and (rows := self._token_rows(self._tokens, value, field, record)):
             return rows + _note(kind)
-        if not _is_array(value):
+        if not is_array(value):
             return _data(repr(value[:_LONGEST_TEXT])) + _note(kind)
         if pictures := media.thumbnails(value):
             return pictures + _note(kind)
@@ -133,7 +134,7 @@ class _Page:
 
     def _token_rows(self, tokens: Detokenizer, value: Any, field: Any, record: Mapping[Any, Any]) -> str:
         shape = _shape(value)
-        are_integers = "int" in str(value.dtype) if _is_array(value) else type(value[0]) is int
+        are_integers = "int" in str(value.dtype) if is_array(value) else type(value[0]) is int
         if field not in _TOKEN_FIELDS or not are_integers or len(shape) not in (1, 2):
             return ""
 
@@ -154,19 +155,11 @@ class _Page:
 
 
 def _rows(value: Any, ones: bool = False) -> list[list[int]]:
-    if not _is_array(value):
+    if not is_array(value):
         rows = [list(value)]
     else:
         rows = value[:_MOST_ROWS].tolist() if value.ndim == 2 else [value.tolist()]
     return [[1] * len(row) for row in rows] if ones else rows
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def _is_array(value: Any) -> bool:
-    return _is_tensor(value) or isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def _are_numbers(value: Any) -> bool:
@@ -174,11 +167,11 @@ def _are_numbers(value: Any) -> bool:
 
 
 def _shape(value: Any) -> Any:
-    return tuple(value.shape) if _is_array(value) else (len(value),) if _are_numbers(value) else None
+    return tuple(value.shape) if is_array(value) else (len(value),) if _are_numbers(value) else None
 
 
 def _kind(value: Any) -> str:
-    if _is_array(value):
+    if is_array(value):
         return f"{value.dtype}, {' x '.join(map(str, value.shape)) or 'a scalar'}"
     if isinstance(value, (bytes, bytearray, memoryview)):
         return plural(len(value), "byte")

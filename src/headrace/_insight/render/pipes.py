@@ -8,7 +8,8 @@ from html import escape
 from headrace._core.graph import Node
 from headrace._insight.render.report import Content, Report, framed
 from headrace._insight.render.svg import Box
-from headrace._insight.steps import plural, shortened, steps_of
+from headrace._insight.steps import steps_of
+from headrace._insight.words import plural, shortened
 
 _MOST_DRAWN = 100
 _LONGEST_NAME = 200

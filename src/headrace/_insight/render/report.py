@@ -9,7 +9,7 @@ from textwrap import wrap
 from typing import Any, NamedTuple
 
 from headrace._insight.render.svg import Box, css_class, draw
-from headrace._insight.steps import shortened
+from headrace._insight.words import shortened
 
 _WIDTH = 100
 _GAP = "  "

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from headrace._insight.steps import shortened
+from headrace._insight.words import shortened
 
 _WIDTH, _HEIGHT, _GAP, _PITCH, _MARGIN = 236, 50, 24, 80, 4
 _LETTERS = 29  # that fit in a box

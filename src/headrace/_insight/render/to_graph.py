@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace._core.graph import Graph, Node, describe
 from headrace._core.imports import require
-from headrace._insight.steps import printable
+from headrace._insight.words import printable
 from headrace._pipes.splitting.shared_pass import Child
 
 _LONGEST_LABEL = 120

@@ -8,15 +8,16 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
-from headrace._insight.steps import Step, pipes_in, printable, shortened
+from headrace._insight.steps import Step, pipes_in
+from headrace._insight.words import printable, shortened
 from headrace._pipes.batching.collate import PaddingCollate
 from headrace._pipes.batching.token_packing import TokenPacker
+from headrace._pipes.batching.token_rows import IGNORED
 from headrace._pipes.tokens.chat import ChatTokenizer
 from headrace._pipes.tokens.tokenize import TextTokenizer
 from headrace._tokens.references import TiktokenReference
 from headrace._tokens.tokenizer import Tokenizer
 
-IGNORED = -100
 _FIRST_RUNS, _LAST_RUNS = 12, 4
 _FIRST_TOKENS, _LAST_TOKENS = 100, 30  # of a run
 _LONGEST_TEXT = 800

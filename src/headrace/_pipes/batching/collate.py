@@ -125,9 +125,7 @@ def _torch_collate(batch: Sequence[Any], allocate: Allocate | None, rows: RowSta
         from headrace._pipes.batching.stacking import stack_alike
 
         array = sys.modules["numpy"].ndarray
-        is_torchs_own = (
-            getattr(usual[array], "__module__", "") == collating.__name__
-        )  # a user may set another
+        is_torchs_own = getattr(usual[array], "__module__", "") == collating.__name__  # or a user's
 
         def adopt(arrays: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
             stacked = rows.stack_of(arrays) if rows else None

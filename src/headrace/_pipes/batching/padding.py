@@ -38,7 +38,7 @@ def ragged_error(batch: Sequence[Any], field: Field = (), top: Field = ()) -> Us
     first = batch[0]
     if isinstance(first, Mapping):
         keys = [key for key in first if all(isinstance(each, Mapping) and key in each for each in batch)]
-    elif _is_array(first) or _is_sequence(first):
+    elif is_array(first) or _is_sequence(first):
         sizes = [_shape(each) for each in batch]
         if odd := next((number for number, size in enumerate(sizes) if size and size != sizes[0]), 0):
             return _unequal(batch, top or field, f"sample 0 has {sizes[0]} and sample {odd} has {sizes[odd]}")
@@ -119,7 +119,7 @@ class Padding:
 
         arrays = [_as_array(each, field) for each in column]
         # An empty list has no type of its own, nor does it tell how many axes the field has.
-        telling = [array for array, each in zip(arrays, column, strict=True) if _is_array(each) or each]
+        telling = [array for array, each in zip(arrays, column, strict=True) if is_array(each) or each]
         axes = {array.ndim for array in telling} or {1}
         if len(axes) > 1 or 0 in axes:
             raise UsageError(
@@ -217,7 +217,7 @@ def _check_fit(pad: float, dtype: Any, kind: str, library: Any, field: Field) ->
 def _as_array(value: Any, field: Field) -> Any:
     import numpy
 
-    if _is_tensor(value):
+    if is_tensor(value):
         return value
     try:
         array = numpy.asarray(value)
@@ -239,7 +239,7 @@ def _is_padded(column: Sequence[Any], pad: Pad) -> bool:
 
 
 def _can_pad(value: Any) -> bool:
-    return value.ndim > 0 if _is_array(value) else _is_numbers(value)
+    return value.ndim > 0 if is_array(value) else _is_numbers(value)
 
 
 def _is_numbers(value: Any) -> bool:
@@ -255,14 +255,13 @@ def _is_flat(values: Sequence[Any]) -> bool:
     return all(issubclass(kind, scalar) for kind in set(map(type, values)))
 
 
-def _is_tensor(value: Any) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _is_array(value: Any) -> bool:
-    return _is_tensor(value) or (
-        (numpy := sys.modules.get("numpy")) is not None and isinstance(value, numpy.ndarray)
-    )
+def is_array(value: Any) -> bool:
+    """Say whether it is a tensor or a NumPy array, without importing either library."""
+    return is_tensor(value) or isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def _is_sequence(value: Any) -> bool:
@@ -270,7 +269,7 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _shape(value: Any) -> str | None:
-    if _is_array(value):
+    if is_array(value):
         return f"the shape {tuple(value.shape)}"
     return f"the length {len(value)}" if _is_sequence(value) else None
 

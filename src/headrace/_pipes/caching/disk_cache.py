@@ -232,9 +232,7 @@ class Section:
         self, holder: Node, last: Any, filepath_fn: Callable[[Any], Any] | None, rules: Rules
     ) -> None:
         self._holder, self._last, self._filepath_fn, self._rules = holder, last, filepath_fn, rules
-        self._given: dict[
-            str, str
-        ] = {}  # each file of this pass, with the key of the first input that gave it
+        self._given: dict[str, str] = {}  # each file of this pass, and the first key that gave it
         chain, node = [], last
         while node is not holder and len(inputs := node._inputs()) == 1:
             chain.append(node)

@@ -16,6 +16,7 @@ from headrace._core.errors import (
     redact,
 )
 from headrace._io.streams.source import NoRangesError
+from headrace._pipes.transforms.skip_errors import causes_of
 
 # Not TypeError or AttributeError: they also come of a wrong version of a package, and pass when that is mended.
 _OF_BAD_DATA = (
@@ -27,24 +28,18 @@ _DECODERS = {"PIL", "gzip", "isal", "lzma", "_lzma", "soundfile", "tarfile", "zi
 _CLIENTS = {"aiohttp", "botocore", "http", "httpx", "requests", "socket", "ssl", "urllib", "urllib3"}
 
 
-def is_lasting(error: BaseException | None) -> bool:
+def is_lasting(error: BaseException) -> bool:
     """Say whether the error, and each that led to it, is known to be of the data, and so would come again."""
+    return all(map(_is_of_the_data, causes_of(error)))
+
+
+def _is_of_the_data(error: BaseException) -> bool:
     from headrace._io.remote.errors import RemoteError
 
-    seen: list[BaseException] = []
-    while error is not None and not any(error is each for each in seen):
-        package = type(error).__module__.partition(".")[0]
-        if (
-            isinstance(error, (RemoteError, *_OF_THE_DAY))
-            or package in _CLIENTS
-            or getattr(error, "errno", None)
-        ):
-            return False
-        if not (isinstance(error, _OF_BAD_DATA) or package in _DECODERS or _raiser_of(error) in _DECODERS):
-            return False
-        seen.append(error)
-        error = error.__cause__ or error.__context__
-    return True
+    package = type(error).__module__.partition(".")[0]
+    if isinstance(error, (RemoteError, *_OF_THE_DAY)) or package in _CLIENTS or getattr(error, "errno", None):
+        return False
+    return isinstance(error, _OF_BAD_DATA) or package in _DECODERS or _raiser_of(error) in _DECODERS
 
 
 def _raiser_of(error: BaseException) -> str:

@@ -30,7 +30,7 @@ from headrace._io.streams.stream import rest_of
 from headrace._pipes.caching.cached_section import OnError, Section
 from headrace._pipes.caching.file_versions import NotAFileError, VersionedFile, versioned
 from headrace._pipes.caching.lasting_errors import error_of, failure_of, is_lasting
-from headrace._pipes.readers.reading import _changed, named_stream
+from headrace._pipes.readers.reading import changed_since_checkpoint, named_stream
 
 _RECORD = 1 << 32  # the places of one record
 _BEFORE = -1  # comes before a chunk's first place
@@ -94,7 +94,7 @@ def _runs(cursor: Cursor, position: _Position, levels: list[OnError | None]) -> 
         position.files, position.stamp, position.where = upstream.save(), None, upstream.where
         position.go_to(0, _BEFORE)
     if position.stamp is not None:
-        raise _changed("The file being read")
+        raise changed_since_checkpoint("The file being read")
 
 
 def _is_data(cursor: Cursor, item: Any) -> bool:
@@ -107,7 +107,7 @@ def _is_data(cursor: Cursor, item: Any) -> bool:
 
 def _check_unchanged(file: VersionedFile, saved: str | None) -> None:
     if saved not in (None, file.stamp) and str(saved).split()[0] == file.stamp.split()[0]:
-        raise _changed(file.name)
+        raise changed_since_checkpoint(file.name)
 
 
 class _File:

@@ -96,7 +96,7 @@ def _blocks(
             if route and route["stamp"] is not None and stamp() not in (None, route["stamp"]):
                 file = getattr(stamp, "__self__", None)
                 if not (isinstance(file, Source) and file.former_stamp() == route["stamp"]):
-                    raise _changed(name)
+                    raise changed_since_checkpoint(name)
             for start, block in blocks:
                 if skip < len(block):
                     position, records, remaining = start, block, iter(block)
@@ -105,18 +105,18 @@ def _blocks(
                     records = []
                 before, skip = before + len(block), max(0, skip - len(block))
             if skip:
-                raise _changed(name)
+                raise changed_since_checkpoint(name)
         except Exception as error:
             cursor.failed(error)
         mark, resume_at, route, name, stamp = upstream.save(), 0, {}, "", None
     if route:
-        raise _changed("The file being read")
+        raise changed_since_checkpoint("The file being read")
 
 
-def _changed(name: str) -> CheckpointError:
+def changed_since_checkpoint(name: str, what: str = "the file") -> CheckpointError:
     return CheckpointError(
         f"{name} has changed since the checkpoint, so the place in it is lost. "
-        "Restore the file, or start the epoch afresh."
+        f"Restore {what}, or start the epoch afresh."
     )
 
 

@@ -14,18 +14,19 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import CheckpointError
 from headrace._core.graph import Graph, Node
 from headrace._core.marks import Mark, counted
 from headrace._core.seeds import derive
 from headrace._core.traits import is_users, traits_of
 from headrace._pipes.combining.concat_zip import Concater
+from headrace._pipes.readers.reading import changed_since_checkpoint
 from headrace._pipes.sources.iterable_wrapper import IterableWrapper
 from headrace._pipes.splitting.sharding import ShardingFilter
 from headrace._pipes.transforms.numbering import Header, LengthSetter
 from headrace._pipes.transforms.skip_errors import ErrorSkipper
 
 _IN_MEMORY = (list, tuple, range, str, bytes, set, frozenset, dict, deque, MappingView)
+_LIST = "The list of files or items above shuffle()"
 _MOST_HELD = 1 << 22  # of a sequence that makes its items, such as a range
 _MOST_FILTERED = 100_000  # so many pass a filter in their own order, and again at a resume
 
@@ -145,23 +146,16 @@ def read_by_position(
     listing = _numbered(top, cursor.run)
     is_long = listing is not None and listing.length > longer_than
     if cursor.saved is not None and is_long != (len(cursor.saved) == 2):
-        raise _changed()
+        raise changed_since_checkpoint(_LIST, "the list")
     if listing is None or not is_long:
         return None
     stamp = cache(lambda: f"{listing.length}:{derive(listing.stamp()):016x}")
     if cursor.saved is not None and cursor.saved[0] != stamp():
-        raise _changed()
+        raise changed_since_checkpoint(_LIST, "the list")
     cursor.scope = _InOrder(top, listing, positions)
     items, upstream = cursor.open(pipe, cursor.saved and cursor.saved[1])
     cursor.save = lambda: (stamp(), upstream.save())
     return items
-
-
-def _changed() -> CheckpointError:
-    return CheckpointError(
-        "The list of files or items above shuffle() has changed since the checkpoint, so the place in it is "
-        "lost. Restore the list, or start the epoch afresh."
-    )
 
 
 class _InOrder(Node):

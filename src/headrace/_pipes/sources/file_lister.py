@@ -9,7 +9,7 @@ from operator import length_hint
 from typing import Any, NamedTuple, TypeVar
 
 from headrace._core.cursor import Cursor, Run
-from headrace._core.errors import ArgumentTypeError, CheckpointError
+from headrace._core.errors import ArgumentTypeError
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe, is_pipe
 from headrace._core.seeds import derive
@@ -18,13 +18,12 @@ from headrace._io.leftovers import Leftovers
 from headrace._io.patterns import mask_list, matcher
 from headrace._pipes.arguments import settings, stated_length
 from headrace._pipes.peeking import Known, KnownFile
-from headrace._pipes.readers.reading import PathLike, Reading, fail, read_each
+from headrace._pipes.readers.reading import PathLike, Reading, changed_since_checkpoint, fail, read_each
 from headrace._pipes.sources.iterable_wrapper import IterableWrapper
 
 T = TypeVar("T")
-REMOVED = (
-    "\0removed "  # begins the name of a file that only keeps its place in a listing, and is never opened
-)
+# It begins the name of a file that only keeps its place in a listing, and is never opened.
+REMOVED = "\0removed "
 
 
 class Listing(NamedTuple):
@@ -215,10 +214,7 @@ def stored_listing(cursor: Cursor, pattern: str, items: Sequence[T], stamp: str)
     """Yield a store's ``items``. The mark holds their ``stamp``, so a change shows even below a shuffle."""
     given, saved = cursor.saved_or((0, stamp))
     if saved != stamp:
-        raise CheckpointError(
-            f"The list of files for {pattern} has changed since the checkpoint, so the place in it is lost. "
-            "Restore the files, or start the epoch afresh."
-        )
+        raise changed_since_checkpoint(f"The list of files for {pattern}", "the files")
     rest = iter(items[given:])
     cursor.save = lambda: (len(items) - length_hint(rest), stamp)
     return rest

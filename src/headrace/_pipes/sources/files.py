@@ -216,9 +216,8 @@ class Files(IterDataPipe[tuple[str, Stream]]):
             )
             source.name = name
             return source
-        if not is_http(
-            name
-        ):  # pipes and devices cannot be read by offset, and a missing file should fail here
+        if not is_http(name):
+            # Pipes and devices cannot be read by offset, and a missing file should fail here.
             return FileSource(name) if os.path.isfile(name) else open_local(name)
         remote = partial(http_source, name, self._network)
         if self._copies is None:

@@ -33,7 +33,7 @@ from headrace._pipes.columns import (
     with_result,
 )
 from headrace._pipes.expanding import expand_each
-from headrace._pipes.transforms.mapping import Library, SeededByPosition, generator_maker, map_each
+from headrace._pipes.transforms.mapping import Library, WithGenerator, generator_maker, map_each
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -91,7 +91,7 @@ class BatchMapper(IterDataPipe[T]):
         return self.fn(batch)
 
 
-class ThreadPoolMapper(SeededByPosition[T]):
+class ThreadPoolMapper(WithGenerator[T]):
     """Like ``map``, on a pool of threads, up to ``scheduled_tasks`` items ahead.
 
     With ``rng``, ``fn`` gets the generator that ``map`` would give it, whichever thread calls it.
@@ -99,8 +99,6 @@ class ThreadPoolMapper(SeededByPosition[T]):
     >>> list(IterableWrapper(range(3)).threadpool_map(str, max_workers=2))
     ['0', '1', '2']
     """
-
-    _generator_library: Library | None = None
 
     def __init__(
         self,
@@ -114,9 +112,7 @@ class ThreadPoolMapper(SeededByPosition[T]):
         rng: Library | None = None,
         **threadpool_kwargs: Any,
     ) -> None:
-        if rng is not None:
-            generator_maker(rng)
-            self._generator_library = rng
+        self._keep_rng(rng)
         check_arity(fn, input_col, extra=rng is not None)
         check_sizes(scheduled_tasks=scheduled_tasks, max_workers=max_workers)
         self.source_datapipe = source_datapipe
@@ -130,12 +126,6 @@ class ThreadPoolMapper(SeededByPosition[T]):
     @property
     def _traits(self) -> Traits:
         return _ON_THREADS._replace(random=self._uses_seeds())
-
-    def _uses_seeds(self) -> bool:
-        return self._generator_library is not None
-
-    def _settings(self) -> dict[str, Any]:
-        return {**self._named("fn", "input_col", "output_col"), "rng": self._generator_library}
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         mark, place = cursor.saved, None

@@ -91,7 +91,24 @@ class SeededByPosition(IterDataPipe[T]):
         return derive(run.shared[self], cursor.pass_key)
 
 
-class Mapper(SeededByPosition[T]):
+class WithGenerator(SeededByPosition[T]):
+    """The base of the maps that take ``rng``, ``input_col`` and ``output_col``."""
+
+    _generator_library: Library | None = None
+
+    def _keep_rng(self, rng: Library | None) -> None:
+        if rng is not None:
+            generator_maker(rng)
+            self._generator_library = rng
+
+    def _uses_seeds(self) -> bool:
+        return self._generator_library is not None  # also in a user's subclass, whose traits are unknown
+
+    def _settings(self) -> dict[str, Any]:
+        return {**self._named("fn", "input_col", "output_col"), "rng": self._generator_library}
+
+
+class Mapper(WithGenerator[T]):
     """Applies ``fn`` to each item, or to the columns that ``input_col`` picks.
 
     The result replaces the first of those columns, and the others go; with ``output_col`` they all
@@ -107,8 +124,6 @@ class Mapper(SeededByPosition[T]):
 
     __len__ = same_length_as("datapipe")
 
-    _generator_library: Library | None = None
-
     def __init__(
         self,
         datapipe: IterDataPipe[Any],
@@ -118,9 +133,7 @@ class Mapper(SeededByPosition[T]):
         *,
         rng: Library | None = None,
     ) -> None:
-        if rng is not None:
-            generator_maker(rng)
-            self._generator_library = rng
+        self._keep_rng(rng)
         check_arity(fn, input_col, extra=rng is not None)
         self.datapipe = datapipe
         self.fn = fn
@@ -136,9 +149,6 @@ class Mapper(SeededByPosition[T]):
             return self._with_generators(cursor, generator_maker(self._generator_library))
         fn = replacing_columns(self.fn, self.input_col, self.output_col)
         return map_each(cursor, self.datapipe, fn, self.fn)
-
-    def _uses_seeds(self) -> bool:
-        return self._generator_library is not None  # also in a user's subclass, whose traits are unknown
 
     def _with_generators(self, cursor: Cursor, generator: Callable[[int], Any]) -> Iterator[T]:
         seed_of, idle = self._seeds_by_number(cursor), cursor.may_idle()
@@ -161,9 +171,6 @@ class Mapper(SeededByPosition[T]):
             except Exception as error:
                 cursor.failed(error, item)
             number += 1
-
-    def _settings(self) -> dict[str, Any]:
-        return {**self._named("fn", "input_col", "output_col"), "rng": self._generator_library}
 
 
 class Filter(IterDataPipe[T]):

@@ -185,7 +185,7 @@ def _description(error: Exception, failure: ErrorContext) -> str:
     return redact(f"{failure.note}: {type(error).__name__}: {error}")
 
 
-def _is_transient(error: BaseException | None) -> bool:
+def _is_transient(error: BaseException) -> bool:
     """Say whether the fault is the network's or the machine's rather than the data's.
 
     To skip it would lose good samples, and a replay or another lane would not skip the same ones.
@@ -193,14 +193,20 @@ def _is_transient(error: BaseException | None) -> bool:
     from headrace._io.remote.errors import RemoteError
     from headrace._io.streams.source import NoRangesError
 
-    seen: list[Any] = []
-    while error is not None and not any(error is each for each in seen):
-        if isinstance(error, (TooManyErrors, MissingExtraError, MemoryError, NoRangesError)):
+    for each in causes_of(error):  # a decoder may have wrapped it
+        if isinstance(each, (TooManyErrors, MissingExtraError, MemoryError, NoRangesError)):
             return True
-        if isinstance(error, RemoteError):
-            return getattr(error.response, "status_code", None) not in (404, 410)
-        if isinstance(error, OSError) and error.errno in _MACHINE_ERRORS:
+        if isinstance(each, RemoteError):
+            return getattr(each.response, "status_code", None) not in (404, 410)
+        if isinstance(each, OSError) and each.errno in _MACHINE_ERRORS:
             return True
-        seen.append(error)
-        error = error.__cause__ or error.__context__  # a decoder may have wrapped it
     return False
+
+
+def causes_of(error: BaseException | None) -> list[BaseException]:
+    """Return the error and each that led to it."""
+    causes: list[BaseException] = []
+    while error is not None and not any(error is each for each in causes):
+        causes.append(error)
+        error = error.__cause__ or error.__context__
+    return causes
