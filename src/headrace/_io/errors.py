@@ -18,23 +18,27 @@ except ImportError:  # Python can be built without it
     LZMAError = OSError  # type: ignore[assignment,misc]
 
 
-class TruncatedError(ReadError, EOFError):
+class DamagedError(ReadError):
+    """The bytes of an archive or a compressed file are not what its format allows."""
+
+
+class TruncatedError(DamagedError, EOFError):
     """Compressed data ends before its end marker."""
 
 
-class GzipError(ReadError, gzip.BadGzipFile):
+class GzipError(DamagedError, gzip.BadGzipFile):
     """A gzip file is corrupt, or is not one."""
 
 
-class XzError(ReadError, LZMAError):
+class XzError(DamagedError, LZMAError):
     """An xz or lzma file is corrupt, or is not one."""
 
 
-class TarError(ReadError, tarfile.ReadError):
+class TarError(DamagedError, tarfile.ReadError):
     """A tar archive is truncated or corrupt, or is not one."""
 
 
-class ZipError(ReadError, zipfile.BadZipFile):
+class ZipError(DamagedError, zipfile.BadZipFile):
     """A zip archive is truncated or corrupt, or is not one."""
 
 

@@ -18,6 +18,7 @@ from headrace._core.errors import CheckpointError, LimitError, ReadError
 from headrace._core.settings import Limits
 from headrace._io.archives.detection import members as members_of
 from headrace._io.streams.source import BytesSource
+from headrace._io.streams.stream import source_of
 from headrace.datapipes.iter import IterableWrapper
 from headrace.datapipes.utils import StreamWrapper
 from headrace.testing import check_resume
@@ -241,6 +242,17 @@ def test_the_old_loaders_warn_and_then_raise(kind, old_type):
     ):
         list(getattr(piped("a.bad", b"junk" * 200), f"load_from_{kind}")())
     assert len(caught) == 1
+
+
+def test_a_tar_that_has_only_changed_is_not_called_corrupted(tmp_path):
+    (path := tmp_path / "a.tar").write_bytes(tar_of({"a": b"a"}))
+    [(name, stream)] = hr.files(path)
+    stream.read(1)
+    stream.seek(0)
+    source_of(stream).release()
+    path.write_bytes(tar_of({"a": bytes(20_000)}))
+    with pytest.raises(hr.HeadraceError, match="was changed"):  # a warning would be an error
+        list(IterableWrapper([(name, stream)], deepcopy=False).load_from_tar())
 
 
 @pytest.mark.parametrize("item", ["a.tar", ("a.tar", b"bytes"), ("a.tar", io.StringIO()), (1, io.BytesIO())])

@@ -195,4 +195,7 @@ def _error_type(kind: str) -> type[ReadError]:
     def __reduce__(error: ReadError) -> tuple[Any, ...]:
         return _error, (kind, str(error)), vars(error)
 
-    return type(kind, (ReadError, getattr(require_rarfile(), kind)), {"__reduce__": __reduce__})
+    from headrace._io.errors import DamagedError
+
+    base = ReadError if kind in ("PasswordRequired", "RarCannotExec", "NeedFirstVolume") else DamagedError
+    return type(kind, (base, getattr(require_rarfile(), kind)), {"__reduce__": __reduce__})

@@ -65,6 +65,6 @@ def _layer_of(source: Source | None) -> Layer | None:
 
 def damaged(kind: str, message: str) -> ReadError:
     """Return an error of the type that the standard library has for ``kind``, a format or a fault."""
-    from headrace._io.errors import BY_FORMAT
+    from headrace._io.errors import BY_FORMAT, DamagedError
 
-    return BY_FORMAT.get(kind, ReadError)(message)
+    return BY_FORMAT.get(kind, DamagedError)(message)

@@ -34,6 +34,13 @@ def warn_of_no_match(masks: Iterable[str], archive: str, member: str) -> None:
     )
 
 
+def _is_damage(error: ReadError) -> bool:
+    """Say whether the archive's own bytes are at fault, and not a change of the file, the network or a limit."""
+    from headrace._io.errors import DamagedError
+
+    return isinstance(error, DamagedError)
+
+
 class MemberReader(IterDataPipe[tuple[str, Stream]]):
     """The base of the archive readers. ``_kind`` is the one format that it accepts, or None for any."""
 
@@ -67,7 +74,7 @@ class MemberReader(IterDataPipe[tuple[str, Stream]]):
                     if hasattr(source, "wait_for_copy"):  # the members of a zip may have come by ranges
                         source.wait_for_copy()
                 except ReadError as error:
-                    if self._kind:
+                    if self._kind and _is_damage(error):
                         warn(f"Unable to extract files from the corrupted {self._kind} file {path}: {error}")
                     raise
                 finally:
