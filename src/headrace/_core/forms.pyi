@@ -137,6 +137,7 @@ class Forms(Generic[T_co]):
         pages: bool = False,
         user_agent: str | None = None,
         headers: Mapping[str, Mapping[str, str]] | None = None,
+        private_hosts: Sequence[str] = ...,
         stores: Sequence[str] = ...,
         storage_options: Mapping[str, Any] | None = None,
     ) -> IterDataPipe[Any]: ...

@@ -34,6 +34,13 @@ def pauses(monkeypatch):
     return calls
 
 
+@pytest.fixture(autouse=True)
+def loopback_is_named(request, monkeypatch):
+    """The tests' servers stand for public hosts, except in the tests of private ones."""
+    if "private" not in request.node.name:
+        monkeypatch.setattr(links, "matcher", lambda hosts: bool)
+
+
 def table(server, count, dead=()):
     urls = [server.add(f"{n}.jpg", b"%d" % n).url for n in range(count)]
     for n in dead:
@@ -231,14 +238,51 @@ def test_local_files_and_other_stores_are_never_read(tmp_path):
 
 
 def test_nothing_is_sent_to_a_metadata_address(server, monkeypatch):
-    assert all(map(links.is_metadata, ["169.254.0.1", "::ffff:169.254.0.1", "fe80::1%lo"]))
-    assert not any(map(links.is_metadata, ["127.0.0.1", "10.0.0.1", "::1"]))
+    for address in "169.254.0.1", "::ffff:169.254.0.1", "fe80::1%lo":
+        with pytest.raises(links._Forbidden, match="metadata"):
+            links.check_address(address, may_be_private=True)
     monkeypatch.setattr(
         links, "_METADATA", [ip_network("127.0.0.0/8")]
     )  # so the test's server stands for one
     with pytest.raises(hr.HeadraceError, match="metadata address"):
         list(table(server, 1).fetch(None))
     assert list(numbers(table(server, 2))) == server.requests == []
+
+
+def test_which_addresses_are_private():
+    for address in "127.0.0.1", "10.0.0.1", "192.168.0.1", "100.64.0.1", "::1", "::ffff:10.0.0.1", "fd12::1":
+        links.check_address(address, may_be_private=True)
+        with pytest.raises(links._Forbidden, match="private_hosts"):
+            links.check_address(address, may_be_private=False)
+    links.check_address("8.8.8.8", may_be_private=False)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_private_host_is_asked_only_if_it_is_named(server, host):
+    urls = table(server, 20).map(lambda url: url.replace("127.0.0.1", host))
+    with pytest.raises(hr.HeadraceError, match="private_hosts="):  # and not twenty samples skipped
+        list(numbers(urls))
+    assert server.requests == []
+    assert list(numbers(urls, private_hosts=host)) == list(range(20))
+    with pytest.raises(ValueError, match="no scheme or port"):
+        urls.fetch(None, private_hosts=[server.url])
+
+
+def test_a_redirect_to_another_private_host_is_a_dead_link(server, monkeypatch):
+    hidden = server.add("hidden", b"a").url.replace("127.0.0.1", "localhost")
+    url = server.add("moved", always=Status(302, {"Location": hidden})).url
+    check_dead(server, url, "private address", monkeypatch, private_hosts=["127.0.0.*"])
+    assert not any("hidden" in each.path for each in server.requests)
+
+
+def test_a_proxy_is_not_asked_for_a_private_host(server, monkeypatch):
+    for name in "no_proxy", "NO_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", server.url)
+    urls = IterableWrapper([f"http://localhost:{server.port}/a"])
+    assert list(numbers(urls)) == server.requests == []
+    list(numbers(urls, private_hosts=["localhost"]))
+    assert server.requests
 
 
 def test_credentials_go_only_to_their_site(server, tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.skips.outcomes import REMEMBERED, Record, may_replay
 from headrace._core.traits import Replay, Traits
+from headrace._io.patterns import mask_list
 from headrace._io.remote.headers import with_headers
 from headrace._io.remote.network import Network, is_http, origin_of
 from headrace._pipes.arguments import check_sizes, same_length_as, settings
@@ -66,6 +67,8 @@ class UrlFetcher(IterDataPipe[Any]):
         pages: Accept HTML. By default it counts as an error page in place of the file.
         user_agent: What every host is told.
         headers: Headers by the site that may have them, as in ``{"https://example.org": {"X-Key": key}}``.
+        private_hosts: Hosts that may have a private address, such as ``"images.lab.example"``, ``"10.0.0.5"`` or
+            ``"*.lab.example"``. No other link may lead into your own network or machine.
         stores: Folders, such as ``"s3://bucket/images/"``, into which links may point too.
         storage_options: Keywords for the clients of those stores.
 
@@ -95,6 +98,7 @@ class UrlFetcher(IterDataPipe[Any]):
         pages: bool = False,
         user_agent: str | None = None,
         headers: Mapping[str, Mapping[str, str]] | None = None,
+        private_hosts: Sequence[str] = (),
         stores: Sequence[str] = (),
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -118,6 +122,11 @@ class UrlFetcher(IterDataPipe[Any]):
             with_headers(network, {"User-Agent": user_agent}, ["http://"])  # which checks it
         self.user_agent = user_agent and user_agent.strip()
         self._headers = _by_origin(network, headers or {})
+        self.private_hosts = [host.lower() for host in mask_list(private_hosts)]
+        if any("/" in host or host.count(":") == 1 for host in self.private_hosts):
+            raise ArgumentError(
+                "private_hosts takes hosts with no scheme or port, such as 'images.lab.example'."
+            )
         self.stores = tuple(map(_folder, [stores] if isinstance(stores, str) else stores))
         self._buckets = None
         if self.stores:
@@ -188,7 +197,9 @@ class UrlFetcher(IterDataPipe[Any]):
 
         mark, before = cursor.saved_or((None, 0))
         items, upstream = cursor.open(self.source_datapipe, mark)
-        rules = LinkRules(self.timeout, self.max_size, self.pages, self.user_agent, self._headers)
+        rules = LinkRules(
+            self.timeout, self.max_size, self.pages, self.user_agent, self._headers, self.private_hosts
+        )
         rows, is_reading = deque[_Row](), True
         with closing(LinkQueue(rules, self.concurrency, self._network, self._buckets)) as queue:
             try:

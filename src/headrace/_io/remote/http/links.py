@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import io
 import os
+import socket
 import threading
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from functools import cache
 from http.client import HTTPResponse
 from ipaddress import ip_address, ip_network
@@ -24,6 +25,7 @@ from requests.certs import where  # type: ignore[attr-defined]
 from urllib3.util import create_urllib3_context
 
 from headrace._core.concurrency.thread_pool import check_cancelled
+from headrace._io.patterns import matcher
 from headrace._io.placeholders import why_placeholder
 from headrace._io.remote.errors import (
     HTTP_ERRORS,
@@ -44,13 +46,22 @@ _METADATA = tuple(map(ip_network, ("169.254.0.0/16", "fe80::/10", "fd00:ec2::/32
 _this_thread = threading.local()
 
 
-class _MetadataLink(Exception):
-    """A link leads to the machine's own metadata service."""
+class _Forbidden(Exception):
+    """A link leads to an address that a stranger's table must not reach. It holds the answer."""
 
 
-def is_metadata(address: str) -> bool:
+def check_address(address: str, may_be_private: bool) -> None:
+    """Refuse a metadata service, and unless ``may_be_private``, any other address that is not on the internet."""
     found = ip_address(address)
-    return any((getattr(found, "ipv4_mapped", None) or found) in network for network in _METADATA)
+    found = getattr(found, "ipv4_mapped", None) or found
+    if any(found in network for network in _METADATA):
+        raise _Forbidden(
+            Answer(problem="it leads to a link-local or metadata address, which is never fetched")
+        )
+    if not (may_be_private or found.is_global):
+        # It is doubtful, so that a table of nothing but such links is an error that cannot be skipped.
+        problem = "it leads to a private address. If the host is yours, name it in private_hosts="
+        raise _Forbidden(Answer(problem=problem, is_doubtful=True))
 
 
 class LinkRules(NamedTuple):
@@ -61,6 +72,7 @@ class LinkRules(NamedTuple):
     pages: bool
     user_agent: str | None
     headers: Mapping[str, Mapping[str, str]]
+    private_hosts: Sequence[str]
 
 
 class Answer(NamedTuple):
@@ -84,6 +96,7 @@ class Links:
 
     def __init__(self, rules: LinkRules, concurrency: int) -> None:
         self._rules, self._adapter = rules, _Adapter(_IDLE_HOSTS, concurrency)
+        self._is_named = matcher(rules.private_hosts)
         self._verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or where()
         self._has_proxies = bool(requests.utils.getproxies())  # type: ignore[attr-defined]
 
@@ -112,8 +125,8 @@ class Links:
             return Answer(problem="it has too many redirects")
         except InvalidRequestError:
             raise
-        except _MetadataLink:
-            return Answer(problem="it leads to a link-local or metadata address, which is never fetched")
+        except _Forbidden as forbidden:
+            return forbidden.args[0]  # type: ignore[no-any-return]
         except (*HTTP_ERRORS, TimeoutError, ValueError) as error:
             if isinstance(error, ValueError) and not isinstance(error, requests.ConnectionError):
                 return Answer(problem=f"it is no valid URL, or leads to none ({type(error).__name__})")
@@ -132,12 +145,17 @@ class Links:
         agent = rules.user_agent or requests.utils.default_user_agent()
         headers = {"User-Agent": agent, "Accept": "*/*", "Accept-Encoding": "identity"}
         request = requests.Request("GET", url, headers).prepare()
-        sent = str(
-            request.url
-        )  # as urllib3 has read it, so that the headers go to the host that they are for
+        sent = str(request.url)  # as urllib3 has read it, so that each rule is applied to the real host
         request.headers.update(rules.headers.get(origin_of(sent), {}))
-        is_proxied = self._has_proxies and urlsplit(sent).hostname
-        proxies = requests.utils.get_environ_proxies(sent) if is_proxied else {}
+        host = urlsplit(sent).hostname or ""
+        proxies = requests.utils.get_environ_proxies(sent) if self._has_proxies and host else {}
+        is_named = bool(self._is_named and self._is_named(host))
+        is_proxied = bool(requests.utils.select_proxy(sent, proxies))
+        # A name is judged by the socket's peer, which no later answer of DNS can change. A proxy hides that.
+        with suppress(socket.gaierror, ValueError):  # only the proxy knows the name; it is no address
+            for address in [each[4][0] for each in socket.getaddrinfo(host, None)] if is_proxied else [host]:
+                check_address(str(address), is_named)
+        _this_thread.may_be_private = is_named or is_proxied
         return adapter.send(request, True, _seconds_left(), self._verify, None, proxies)
 
     def _answer(self, response: requests.Response, reads: bool) -> Answer:
@@ -206,9 +224,11 @@ def _with_deadline(kind: Any) -> Any:
 
     def new_socket(self: Any) -> Any:
         sock = kind._new_conn(self)
-        if is_metadata(sock.getpeername()[0]):
+        try:
+            check_address(sock.getpeername()[0], _this_thread.may_be_private)
+        except BaseException:
             sock.close()
-            raise _MetadataLink
+            raise
         return sock
 
     members = {"response_class": _Response, "_new_conn": new_socket}
