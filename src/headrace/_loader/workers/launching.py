@@ -21,7 +21,6 @@ from headrace._core.concurrency.fork import after_fork
 from headrace._core.errors import ArgumentTypeError, UsageError
 from headrace._loader.recipes import Recipe
 from headrace._loader.workers.forking import Fork, has_native_hazard, is_importing, is_midway
-from headrace._loader.workers.pickling import Unloadable, deserialize_recipe, serialize_recipe
 from headrace._loader.workers.processes import ProcessWorker, run_worker, socket_pair
 from headrace._loader.workers.signals import ignore_signals, signals_blocked
 from headrace._loader.workers.worker import GRACE_SECONDS
@@ -90,8 +89,14 @@ def _run_forked(connection: Connection, fork: Fork, recipe: Recipe, number: int)
     run_worker(connection, recipe, number)
 
 
+def _pickled(recipe: Recipe) -> bytes:
+    from headrace._loader.workers.pickling import serialize_recipe  # a fork is spared cloudpickle's imports
+
+    return serialize_recipe(recipe, shares_files=True)
+
+
 def _start_pickled(method: str, recipe: Recipe, number: int) -> ProcessWorker:
-    pickled = serialize_recipe(recipe, shares_files=True)
+    pickled = _pickled(recipe)
     connection, far_end = socket_pair()
     process = _process(method, number, _run_pickled, far_end, number)
     if sys.platform != "win32":
@@ -134,6 +139,8 @@ def _run_pickled(connection: Connection, number: int) -> None:
 
 def _received_recipe(connection: Connection, *, as_script: bool) -> Recipe:
     """Unpickle the recipe while signals are still blocked, since the modules that it imports may set handlers."""
+    from headrace._loader.workers.pickling import deserialize_recipe
+
     recipe = deserialize_recipe(connection.recv_bytes(), as_script=as_script)
     ignore_signals()
     return recipe
@@ -144,7 +151,7 @@ def _start_fresh(recipe: Recipe, number: int, *, check: bool) -> ProcessWorker |
     if not sys.executable or getattr(sys, "frozen", False):
         return None
     try:
-        pickled = serialize_recipe(recipe, shares_files=True)
+        pickled = _pickled(recipe)
     except ArgumentTypeError:
         return None
     connection, far_end = socket_pair()
@@ -164,6 +171,8 @@ def _start_fresh(recipe: Recipe, number: int, *, check: bool) -> ProcessWorker |
 
 
 def _run_fresh() -> None:
+    from headrace._loader.workers.pickling import Unloadable
+
     with suppress(EOFError, OSError), Connection(int(sys.argv[1])) as connection:
         os.set_inheritable(connection.fileno(), False)
         multiprocessing.current_process().authkey, sys.argv, number, check = connection.recv()
