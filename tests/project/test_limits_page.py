@@ -24,6 +24,8 @@ BUILT_IN = {
         "_loader.workers.host:_CHUNK_SECONDS _loader.workers.serialization:_CHUNK_BYTES "
         "_loader.workers.pool:Policy().most_items"
     ),
+    "The default prefetch": "_loader.workers.prefetch:PATIENCE_SECONDS,_CALM_SECONDS",
+    "That prefetch": "_loader.workers.prefetch:_MOST_CHUNKS,BUDGET_BYTES",
     "Arrays go": "_loader.workers.serialization:LARGE",
     "Blocks of shared": "_loader.workers.shared_memory:_MOST_LENT",
     "Time that a worker": "_loader.workers.worker:GRACE_SECONDS",

@@ -17,7 +17,7 @@ from headrace._loader.workers.processes import ProcessWorker
 _WHERE_THREADS_WAIT = ("threading", "headrace._pipes.splitting.shared_pass")
 _passed, _computed = Counter(), Counter()  # by thread
 _lock = threading.RLock()  # no thread may leave its step between being seen to wait and being charged
-_receive = ProcessWorker.receive
+_receive, _answered = ProcessWorker.receive, ProcessWorker.answered
 
 
 def control_clocks(assign=setattr):
@@ -26,7 +26,8 @@ def control_clocks(assign=setattr):
         assign(module, "thread_time", lambda: _read(time.thread_time, _computed))
     assign(timers, "_switches", lambda: (0, 0))
     assign(time, "sleep", _counted_sleep)
-    assign(ProcessWorker, "receive", _counted_receive)
+    assign(ProcessWorker, "receive", _counted(_receive))
+    assign(ProcessWorker, "answered", staticmethod(_counted(_answered)))
     assign(profiling, "_DEFAULT_SECONDS", inf)
 
 
@@ -61,9 +62,12 @@ def _counted_sleep(seconds):
 _counted_sleep.__name__ = "sleep"  # a report names the function
 
 
-def _counted_receive(worker, timeout):
-    began = time.perf_counter()
-    try:
-        return _receive(worker, timeout)
-    finally:
-        pass_for(threading.get_ident(), time.perf_counter() - began)
+def _counted(wait):
+    def counted(*arguments):
+        began = time.perf_counter()
+        try:
+            return wait(*arguments)
+        finally:
+            pass_for(threading.get_ident(), time.perf_counter() - began)
+
+    return counted

@@ -66,6 +66,7 @@ class Loader(Driver, Generic[T_co]):
         start_method: "fork", "spawn", "forkserver" or "thread". By default that of ``multiprocessing``,
             or a new interpreter where its fork would hang.
         prefetch: How many chunks each lane has ready. A chunk is one item, or 5 ms' worth of small ones.
+            By default 2, and more, up to 128 MiB for each worker, once the trainer has had to wait.
         pin_memory: Put tensors in page-locked memory, on a thread.
         timeout: Seconds to wait for a worker, before an error that says where it is stuck.
         restarts: How many lost workers to replace in an epoch, with no change to the items. By default none,
@@ -100,7 +101,7 @@ class Loader(Driver, Generic[T_co]):
         world_size: int | None = None,
         uneven: Literal["drop", "pad", "share", "keep"] = "share",
         start_method: Literal["fork", "spawn", "forkserver", "thread"] | None = None,
-        prefetch: int = 2,
+        prefetch: int | None = None,
         pin_memory: bool = False,
         timeout: float | None = None,
         restarts: int | None = None,
@@ -128,7 +129,7 @@ class Loader(Driver, Generic[T_co]):
 
             check_replicable(graph)
             restarts = workers._restarts if restarts is None else restarts
-            policy = Policy(prefetch, timeout=timeout or None, restarts=restarts)
+            policy = Policy(prefetch or 2, grows=prefetch is None, timeout=timeout or None, restarts=restarts)
             hosts = Pool(workers._launcher(), LaneRecipe(graph.root, listings), workers._count, policy)
         job = Job(graph, listings, hosts, workers._count, uneven, placement)
         super().__init__(job, (rank, world_size, group), seed, lanes, steps_per_epoch, adopt_changes)

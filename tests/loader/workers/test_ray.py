@@ -97,6 +97,22 @@ def test_large_arrays_are_writable_and_stay_as_they_were_given(on_ray):
     assert on_ray(job) == [([n + 1], [n + 2] * 3, n) for n in range(6)]
 
 
+def test_an_actor_runs_ahead_of_one_that_stalls(on_ray, tmp_path):
+    def step(n):
+        (tmp_path / str(n)).touch()
+        deadline = time.monotonic() + 30
+        while n == 2 and not (tmp_path / "41").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        return with_pid(n)[0]
+
+    def job():
+        with hr.Loader(numbers(60).map(step), workers=RayWorkers(2), lanes=2) as loader:
+            return list(loader)
+
+    assert on_ray(job) == list(range(60))
+
+
 def test_an_error_comes_in_its_place_with_its_traceback(on_ray):
     def fragile_step(n):
         return 1 // (3 - n)

@@ -18,6 +18,8 @@ from support.holdings import holdings
 from support.pipes import slots_in
 
 import headrace as hr
+from headrace._loader.devices import Ahead
+from headrace._loader.workers.host import stack_of
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -409,3 +411,31 @@ def test_no_worker_outlives_the_trainer(tmp_path, method, how):
     assert "Traceback" not in errors
     if how == "ctrl-c":
         assert output.strip() == "4"
+
+
+@pytest.mark.parametrize("prefetch", [None, 2])
+@pytest.mark.parametrize("start_method", ["fork", "thread"])
+def test_a_pinning_thread_that_is_left_waiting_takes_nothing_from_the_next_epoch(
+    start_method, prefetch, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("headrace._loader.workers.host._CHUNK_SECONDS", -1)  # so that a chunk is one item
+    monkeypatch.setattr("headrace._core.concurrency.read_ahead._JOIN_SECONDS", 0)
+    prepared, others = [], set(threading.enumerate())
+
+    def stalls(n):
+        assert n != 2 or eventually((tmp_path / "go").exists)
+        return n
+
+    def ahead(feed, size):
+        return Ahead(feed, size, lambda n: prepared.append(n) or n)
+
+    with hr.Loader(NUMBERS.map(stalls), workers=1, start_method=start_method, prefetch=prefetch) as loader:
+        loader._job.placement = SimpleNamespace(ahead=ahead, deliver=iter)
+        left = iter(loader)
+        assert list(islice(left, 2)) == [0, 1]
+        [pinning] = [each for each in set(threading.enumerate()) - others if each.name == "headrace-prefetch"]
+        assert eventually(lambda: "in next_chunk" in stack_of(pinning.ident))
+        items = iter(loader)
+        (tmp_path / "go").touch()
+        assert list(items) == list(range(60))
+    assert prepared == [0, 1, *range(60)]

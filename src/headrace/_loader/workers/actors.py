@@ -1,4 +1,4 @@
-"""Workers as Ray actors. Each request is a call, and the calls in flight are the prefetch."""
+"""Workers as Ray actors. Each request is a call."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 from headrace._core.imports import require
 from headrace._loader.recipes import Recipe
-from headrace._loader.workers.host import Chunk, Host, Request, stack_of
+from headrace._loader.workers.host import Call, Chunk, Host, More, Request, stack_of
 from headrace._loader.workers.pickling import deserialize_recipe, serialize_recipe
-from headrace._loader.workers.serialization import PickleSerializer, deserialize
+from headrace._loader.workers.serialization import PickleSerializer, deserialize, size_of
 from headrace._loader.workers.worker import Lost, Stuck, Worker
 
 
@@ -32,6 +32,14 @@ class LaneActor:
 
 class ActorWorker(Worker):
     deserialize = staticmethod(deserialize)
+    size_of = staticmethod(size_of)
+
+    @staticmethod
+    def answered(workers: list[ActorWorker], seconds: float) -> list[ActorWorker]:
+        ray, calls = workers[0]._ray, [worker._calls[0] for worker in workers]
+        first, _ = ray.wait(calls, timeout=seconds)
+        ready = first + ray.wait(calls, num_returns=len(calls), timeout=0)[0]
+        return [worker for worker in workers if worker._calls[0] in ready]
 
     def __init__(self, options: dict[str, Any], recipe: Recipe, number: int) -> None:
         self._ray = ray = require("ray", extra="ray", purpose="RayWorkers")
@@ -40,21 +48,21 @@ class ActorWorker(Worker):
         self._actor = actor_class.options(**options).remote(
             serialize_recipe(recipe, shares_files=False), number
         )
-        self._calls: deque[Any] = deque()
+        self._calls: deque[Any] = deque()  # those that have an answer
 
     def send(self, request: Request) -> None:
-        self._calls.append(self._actor.handle.remote(request))
+        call = self._actor.handle.remote(request)
+        if isinstance(request, (More, Call)):
+            self._calls.append(call)
 
     def receive(self, timeout: float | None) -> Chunk:
         errors = self._ray.exceptions
         try:
-            while (chunk := self._ray.get(self._calls.popleft(), timeout=timeout)) is None:
-                pass
+            return self._ray.get(self._calls.popleft(), timeout=timeout)  # type: ignore[no-any-return]
         except errors.GetTimeoutError:
             raise Stuck(self._where()) from None
         except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as error:
             raise Lost(f"was lost ({type(error).__name__}: {str(error).strip()[:300]})") from None
-        return chunk  # type: ignore[no-any-return]
 
     def drop_answers(self) -> None:
         while self._calls and self._ray.wait([self._calls[0]], timeout=0, fetch_local=False)[0]:

@@ -1,6 +1,6 @@
 """What a worker does, whether it is a process, a thread or an actor: it hosts lanes and answers requests.
 
-Each request for more is answered with one chunk, so the requests in flight bound the prefetch.
+Each request for more is answered with one chunk, so the trainer alone decides how far a lane reads ahead.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Start(NamedTuple):
     spec: Any
     slots: dict[int, Slot]
     most_items: int
-    answered: tuple[int, ...] = ()  # the hosts that have answered the job
+    answered: tuple[int, ...]  # the hosts that have answered the job
 
 
 class More(NamedTuple):
@@ -145,36 +145,40 @@ class Host:
             return None
         if isinstance(request, More):
             return self._more(request)
-        if isinstance(request, Drop):
-            if request.key in self._lanes:
-                lane, _ = self._lanes[request.key]
-                lane.will_drop(request.until - lane.given())
-            return None
-        try:
-            if isinstance(request, Call):
-                return Chunk(request.token, -1, getattr(self._recipe, request.method)(*request.arguments))
+        if isinstance(request, Call):
+            return self._call(request)
+        if isinstance(request, Start):
             self._start(request)
-        except BaseException as error:
-            if isinstance(request, Call):
-                return Chunk(request.token, -1, None, failure=WorkerFailure.of(error))
-            self._failure = WorkerFailure.of(error)
+        elif request.key in self._lanes:
+            lane, _ = self._lanes[request.key]
+            lane.will_drop(request.until - lane.given())
         return None
 
-    def _start(self, start: Start) -> None:
-        self.stop()
-        note_answers(start.answered)
-        self._failure, self._most_items = None, start.most_items
-        cursors = self._recipe.cursors(start.spec, list(start.slots.values()), self._process)
-        for (key, slot), cursor in zip(start.slots.items(), cursors, strict=True):
-            cursor.allocate = self._serializer.allocate
-            lane = Lane(cursor, slot)
-            self._lanes[key] = lane, lane.items()
+    def _call(self, call: Call) -> Chunk:
+        try:
+            return Chunk(call.token, -1, getattr(self._recipe, call.method)(*call.arguments))
+        except BaseException as error:
+            return Chunk(call.token, -1, None, failure=WorkerFailure.of(error))
 
-    def _more(self, request: More) -> Chunk | None:
+    def _start(self, start: Start) -> None:
+        """Begin the lanes. An error is kept, as the answer to each request for more."""
+        self._failure, self._most_items = None, start.most_items
+        try:
+            self.stop()
+            note_answers(start.answered)
+            cursors = self._recipe.cursors(start.spec, list(start.slots.values()), self._process)
+            for (key, slot), cursor in zip(start.slots.items(), cursors, strict=True):
+                cursor.allocate = self._serializer.allocate
+                lane = Lane(cursor, slot)
+                self._lanes[key] = lane, lane.items()
+        except BaseException as error:
+            self._failure = WorkerFailure.of(error)
+
+    def _more(self, request: More) -> Chunk:
         if self._failure is not None:
             return Chunk(*request, self._serializer.take(), failure=self._failure)
         if request.key not in self._lanes:  # it has ended, and has said so
-            return None
+            return Chunk(*request, None)
         (lane, items), add = self._lanes[request.key], self._serializer.add
         size, end, failure, deadline = 0, None, None, monotonic() + _CHUNK_SECONDS * self._scale
         try:

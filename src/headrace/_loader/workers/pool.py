@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
+from contextlib import nullcontext
+from math import inf
+from threading import RLock
 from time import monotonic
 from typing import Any, NamedTuple
 from weakref import finalize, ref
 
+from headrace._core.errors import UsageError
 from headrace._core.marks import counted, progress
 from headrace._io.remote.answered import all_answers, note_answers
 from headrace._loader.lane import Feed, Turns, merged
 from headrace._loader.recipes import Recipe
 from headrace._loader.slots import ENDED, Slot
 from headrace._loader.workers.host import Call, Chunk, Drop, More, Start, WorkerError, WorkerFailure
+from headrace._loader.workers.prefetch import BUDGET_BYTES, PATIENCE_SECONDS, Backlog, Depth
 from headrace._loader.workers.worker import GRACE_SECONDS, Lost, Stuck, Worker
 
 
@@ -27,10 +31,12 @@ class Policy(NamedTuple):
 
     Attributes:
         prefetch: How many chunks each lane is asked for in advance.
+        grows: Whether that number rises while the trainer waits.
         most_items: The most items in a chunk.
     """
 
     prefetch: int = 2
+    grows: bool = False
     most_items: int = 1024
     timeout: float | None = None
     restarts: int = 0
@@ -46,15 +52,25 @@ class Pool:
         self._launch, self._recipe, self._size = launch, recipe, size
         self.workers: dict[int, Worker] = {}
         self._token = 0
+        self._exchange: ref[Exchange] | None = None
         finalize(self, _end, self.workers, os.getpid())
 
     def feed(self, spec: Any, slots: list[Slot]) -> Turns:
         """Begin a pass, in place of any other."""
         self._token += 1
-        self._drop_answers()
+        last = self._end_exchange()
+        with last.reading if last else nullcontext():
+            self._drop_answers()
         hosts = self._hosts(slots)
         exchange = Exchange(self, self._token, spec, slots, hosts)
+        self._exchange = ref(exchange)
         return merged([HostedLane(exchange, key, slot) for key, slot in enumerate(slots)])
+
+    def _end_exchange(self) -> Exchange | None:
+        last, self._exchange = self._exchange() if self._exchange else None, None
+        if last is not None:
+            last.is_current = False
+        return last
 
     def _drop_answers(self) -> None:
         """Discard earlier passes' chunks, which would pile up in a loop of ``next(iter(loader))``."""
@@ -88,6 +104,7 @@ class Pool:
             _end({number: self.workers.pop(number)}, os.getpid(), 0)
 
     def close(self) -> None:
+        self._end_exchange()
         _end(self.workers, os.getpid())
 
 
@@ -102,52 +119,115 @@ def _end(workers: dict[int, Worker], owner: int, grace: float = 2 * GRACE_SECOND
 
 
 class Exchange:
-    """Asks workers for one pass's chunks, keeps them until their turn, and replaces lost workers."""
+    """Asks workers for one pass's chunks, keeps them until their turn, and replaces lost workers.
+
+    Attributes:
+        is_current: No other pass has begun. A thread that pins tensors may still be waiting here when one does,
+            and must not receive its chunks.
+        reading: Held while it may receive.
+    """
 
     def __init__(self, pool: Pool, token: int, spec: Any, slots: list[Slot], hosts: list[int]) -> None:
         self._pool, self._token, self._spec, self._hosts = pool, token, spec, hosts
+        self.is_current, self.reading = True, RLock()
         self._lanes = [slot.lane for slot in slots]
         self._unreceived = dict(enumerate(slots))  # where each lane would go on, were its worker lost
-        self._ready: list[deque[tuple[Chunk, Worker]]] = [deque() for _ in slots]
+        self._depth = Depth(pool.policy.prefetch)
+        self._keys = {
+            number: [key for key, host in enumerate(hosts) if host == number] for number in sorted(set(hosts))
+        }
+        self._backlogs = [Backlog(self._depth, BUDGET_BYTES // len(self._keys[number])) for number in hosts]
         self._received = [0] * len(slots)  # items of each lane
         self._began_at = [0] * len(slots)  # how many had been received when its present worker took it on
         self._restarts = 0
-        numbers = sorted(set(hosts))
-        for number in numbers:
-            pool.worker(number)
-        for number in numbers:
+        self._workers = {number: pool.worker(number) for number in self._keys}  # all start side by side
+        for number in self._keys:
             self._start(number)
 
+    def _running(self, number: int) -> list[int]:
+        """Return the worker's lanes that have chunks to come."""
+        return [key for key in self._keys[number] if key in self._unreceived]
+
     def _start(self, number: int) -> None:
-        worker, policy = self._pool.worker(number), self._pool.policy
-        slots = {key: slot for key, slot in self._unreceived.items() if self._hosts[key] == number}
+        slots = {key: self._unreceived[key] for key in self._running(number)}
         for key in slots:
-            self._began_at[key] = self._received[key]
-        worker.send(Start(self._token, self._spec, slots, policy.most_items, all_answers()))
-        for ahead in range(policy.prefetch):
-            for key in slots:
-                if ahead >= len(self._ready[key]):
-                    worker.send(More(self._token, key))
+            self._began_at[key], self._backlogs[key].asked = self._received[key], 0
+        start = Start(self._token, self._spec, slots, self._pool.policy.most_items, all_answers())
+        self._workers[number].send(start)
+        self._ask(list(slots))
+
+    def _ask(self, keys: list[int]) -> None:
+        """Ask for all that these lanes want, a chunk of each in turn."""
+        while keys := [key for key in keys if key in self._unreceived and self._backlogs[key].wants_more()]:
+            for key in keys:
+                self._backlogs[key].asked += 1
+                self._workers[self._hosts[key]].send(More(self._token, key))
 
     def will_drop(self, key: int, until: int) -> None:
         """Tell a lane's worker that its first ``until`` items will be dropped unseen."""
-        if key in self._unreceived and until > self._received[key]:
-            self._pool.worker(self._hosts[key]).send(Drop(self._token, key, until - self._began_at[key]))
+        if self.is_current and key in self._unreceived and until > self._received[key]:
+            self._workers[self._hosts[key]].send(Drop(self._token, key, until - self._began_at[key]))
 
     def next_chunk(self, key: int) -> tuple[Chunk, Worker]:
-        number = self._hosts[key]
-        while not self._ready[key]:
-            self._receive(number, key)
-        taken = self._ready[key].popleft()
-        if key in self._unreceived:
-            self._pool.worker(number).send(More(self._token, key))
-        return taken
+        with self.reading:
+            self._check_is_current()
+            if self._depth.chunks > self._depth.least:  # it is filled only by taking what has come early
+                self._depth.shrink_if_calm()
+                while self._answered([self._hosts[key]], key, 0):
+                    self._receive(self._hosts[key], key, self._pool.policy.timeout)
+            if not self._backlogs[key].chunks:
+                self._wait_for(key)
+            taken = self._backlogs[key].take()
+            self._ask([key])
+            return taken
 
-    def _receive(self, number: int, key: int) -> None:
-        pool, worker = self._pool, self._pool.worker(number)
+    def _check_is_current(self) -> None:
+        if not self.is_current:
+            raise UsageError("This iterator has been invalidated: its loader was shut down, or began anew.")
+
+    def _wait_for(self, key: int) -> None:
+        """Receive until this lane has a chunk. Where the prefetch grows, keep the other workers busy meanwhile."""
+        number, policy = self._hosts[key], self._pool.policy
+        # A lane's first chunk is slow because the lane is starting, which says nothing of later ones.
+        grows = policy.grows and self._received[key] > 0
+        heard = grew = monotonic()
+        while not self._backlogs[key].chunks:
+            answered = self._answered(self._keys if grows else [number], key, PATIENCE_SECONDS)
+            if number in answered or monotonic() - heard >= (policy.timeout or inf):
+                self._receive(number, key, policy.timeout if number in answered else 0)
+                heard = monotonic()
+                continue
+            for other in answered:
+                self._receive(other, self._running(other)[0], policy.timeout)
+                self._ask(self._keys[other])
+            if grows and monotonic() - grew >= PATIENCE_SECONDS:
+                self._depth.grow()
+                self._ask(list(self._unreceived))
+                grew = monotonic()
+
+    def _answered(self, numbers: Iterable[int], key: int, seconds: float) -> list[int]:
+        """Return those of the workers that owe a chunk and have answered, after waiting that long for any."""
+        owing = {
+            self._workers[number]: number
+            for number in numbers
+            if any(self._backlogs[each].asked for each in self._running(number))
+        }
         try:
-            chunk = worker.receive(pool.policy.timeout)
+            answered = next(iter(owing)).answered(list(owing), seconds) if owing else []
+        except BaseException:  # such as Ctrl-C: the next pass should not have to wait for the same worker
+            self._check_is_current()
+            self._pool.drop(self._hosts[key])
+            raise
+        self._check_is_current()
+        return [owing[worker] for worker in answered]
+
+    def _receive(self, number: int, key: int, timeout: float | None) -> None:
+        pool, worker = self._pool, self._workers[number]
+        try:
+            chunk = worker.receive(timeout)
         except BaseException as error:  # Ctrl-C too: half a message may have been read
+            if pool.workers.get(number) is not worker:  # the pool was closed meanwhile
+                self._check_is_current()
             pool.drop(number)
             if isinstance(error, Stuck):
                 place = f"It is here:\n{error}" if str(error) else "It did not say where it is."
@@ -163,11 +243,13 @@ class Exchange:
                     f"here. headrace.Loader can replace lost workers: raise restarts (it is {pool.policy.restarts})."
                 ) from None
             self._restarts += 1
+            self._workers[number] = pool.worker(number)
             self._start(number)
             return
         note_answers(chunk.answered)
         if chunk.token == self._token and chunk.key in self._unreceived:
-            self._ready[chunk.key].append((chunk, worker))
+            self._backlogs[chunk.key].chunks.append((chunk, worker))
+            self._backlogs[chunk.key].asked -= 1
             self._received[chunk.key] += chunk.size
             if chunk.end is None:
                 del self._unreceived[chunk.key]

@@ -10,7 +10,7 @@ import sys
 import threading
 from contextlib import suppress
 from contextvars import Context
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import recv_handle, send_handle
 from multiprocessing.util import Finalize
 from queue import SimpleQueue
@@ -21,7 +21,7 @@ from weakref import WeakSet
 from headrace._core.concurrency.fork import after_fork
 from headrace._loader.recipes import Recipe
 from headrace._loader.workers.host import Chunk, Host, Request, stack_of
-from headrace._loader.workers.serialization import Serialized, deserialize
+from headrace._loader.workers.serialization import Serialized, deserialize, size_of
 from headrace._loader.workers.shared_memory import Borrower, SharedMemorySerializer
 from headrace._loader.workers.worker import GRACE_SECONDS, Lost, Stuck, Worker, serve
 
@@ -48,6 +48,15 @@ class ProcessWorker(Worker):
     """A process that has been started. ``unsent`` is its pickled recipe, if it waits for one."""
 
     deserialize = staticmethod(deserialize)
+    size_of = staticmethod(size_of)
+
+    @staticmethod
+    def answered(workers: list[ProcessWorker], seconds: float) -> list[ProcessWorker]:
+        if closed := [worker for worker in workers if worker._connection.closed]:
+            return closed
+        if ready := wait([worker._connection for worker in workers], seconds):
+            return [worker for worker in workers if worker._connection in ready]
+        return [worker for worker in workers if worker._process.exitcode is not None]
 
     def __init__(
         self, process: Any, connection: Connection, number: int, unsent: bytes | None = None

@@ -20,6 +20,7 @@ from headrace._pipes.batching.batch import DataChunk
 
 LARGE = 384 << 10  # such a buffer ends its chunk. Smaller ones cost less to copy than to send one by one.
 _CHUNK_BYTES = 1 << 20
+_END_BYTES = 40  # an int in a list
 
 
 class Serialized(NamedTuple):
@@ -109,6 +110,13 @@ def deserialize(serialized: Serialized) -> Iterator[Any]:
             item = batch
         start = abs(end)
         yield item
+
+
+def size_of(serialized: Serialized) -> int:
+    """Return the bytes that a chunk keeps in use: all of a block of shared memory, even if it fills only part."""
+    owners = [memoryview(buffer).obj for buffer in serialized.buffers]
+    sizes = {id(owner): memoryview(owner).nbytes for owner in owners}
+    return sum(sizes.values()) + _END_BYTES * len(serialized.ends)
 
 
 def _reducers() -> dict[Any, Any]:
