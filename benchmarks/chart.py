@@ -36,7 +36,7 @@ class Bar(NamedTuple):
 
 def chart(bars: Sequence[Bar]) -> str:
     ratios = [bar.ratio for bar in bars]
-    low, high = min(0.5, *ratios) / TIE, max(2, *ratios) * TIE
+    low, high = min([0.5, *ratios]) / TIE, max([2, *ratios]) * TIE
     bottom = TOP + PITCH * len(bars)
 
     def x(ratio: float) -> float:

@@ -1,7 +1,7 @@
-"""Put the rows of some runs into docs/speed.md, and draw docs/speed.svg.
+"""Put the rows of some runs into docs/speed.md and benchmarks/RESULTS.md, and draw docs/speed.svg.
 
-Only what lies between ``<!-- NAME -->`` and ``<!-- /NAME -->`` on the page changes. Rows that were not run stay,
-and each row names its run, so the page says what every figure was measured on.
+Only what lies between ``<!-- NAME -->`` and ``<!-- /NAME -->`` on a page changes. Rows that were not run stay.
+If a page then has rows of several runs, each row names its own, so the page says what every figure was measured on.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ HEADERS = {
     "itself": ["Workload", "Seconds", "Compared with", "Seconds", "Ratio", "Target"],
     "scaling": scaling.HEADER,
 }
+PAGES = {"docs/speed.md": ["real", "peers"], "benchmarks/RESULTS.md": ["itself", "scaling"]}
+CHART = "docs/speed.svg"
 # The packages that are named, by interpreter.
 PEERS = {
     "torchdata": "torchdata",
@@ -87,45 +89,54 @@ def _new_rows(runs: Sequence[dict[str, Any]]) -> Iterator[tuple[str, list[str]]]
 
 def _section(text: str, name: str) -> re.Match[str]:
     if not (found := re.search(rf"<!-- {name} -->(.*?)<!-- /{name} -->", text, re.DOTALL)):
-        raise ValueError(
-            f"The page lacks <!-- {name} --> and <!-- /{name} -->. Add them where that part goes."
-        )
+        raise ValueError(f"A page lacks <!-- {name} --> and <!-- /{name} -->. Add them where that part goes.")
     return found
 
 
-def _old_rows(text: str) -> Iterator[tuple[str, list[str]]]:
-    """Yield the page's rows, as ``_new_rows`` does."""
-    runs = dict(re.findall(r"^(\d+)\. (.+)$", _section(text, "runs")[1], re.MULTILINE))
-    for section in HEADERS:
+def _old_rows(text: str, sections: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield a page's rows, as ``_new_rows`` does."""
+    listed = _section(text, "runs")[1].strip()
+    runs = dict(re.findall(r"^(\d+)\. (.+)$", listed, re.MULTILINE))
+    for section in sections:
         for line in _section(text, section)[1].strip().splitlines()[2:]:
-            *cells, run = line.strip("| ").split(" | ")
-            yield section, [*cells, runs[run]]
+            cells = line.strip("| ").split(" | ")
+            yield section, [*cells[:-1], runs[cells[-1]]] if runs else [*cells, listed]
 
 
-def publish(runs: Sequence[dict[str, Any]], page: Path) -> None:
-    text = page.read_text(encoding="utf-8")
-    found = {(section, cells[0]): cells for section, cells in [*_old_rows(text), *_new_rows(runs)]}
+def _filled(text: str, tables: dict[str, list[list[str]]]) -> str:
+    """Return a page with these tables, and the runs that their rows are of."""
+    described = list(dict.fromkeys(cells[-1] for rows in tables.values() for cells in rows))
+    # The scaling run names no packages. It counts as the other run of its commit and machine, if there is one.
+    same = {run: next((each for each in described if each.startswith(f"{run} ")), run) for run in described}
+    numbers = {run: str(number) for number, run in enumerate(dict.fromkeys(same.values()), 1)}
+    are_several = len(numbers) > 1
+    contents = {"runs": "\n".join(f"{number}. " * are_several + run for run, number in numbers.items())}
+    for section, rows in tables.items():
+        numbered = [cells + [numbers[same[run]]] * are_several for *cells, run in rows]
+        contents[section] = table(HEADERS[section] + ["Run"] * are_several, numbered) if rows else ""
+    for section, content in contents.items():
+        start, end = _section(text, section).span(1)
+        text = f"{text[:start]}\n\n{content}\n\n{text[end:]}"
+    return text
+
+
+def publish(runs: Sequence[dict[str, Any]], repository: Path) -> None:
+    texts = {page: (repository / page).read_text(encoding="utf-8") for page in PAGES}
+    old = [row for page, sections in PAGES.items() for row in _old_rows(texts[page], sections)]
+    found = {(section, cells[0]): cells for section, cells in [*old, *_new_rows(runs)]}
     tables = {}
     for section in HEADERS:
         titles = map(row_title, scaling.NAMES if section == "scaling" else WORKLOADS)
         tables[section] = [found[section, title] for title in titles if (section, title) in found]
-    described = dict.fromkeys(cells[-1] for rows in tables.values() for cells in rows)
-    numbers = {run: str(number) for number, run in enumerate(described, 1)}
-    contents = {"runs": "\n".join(f"{number}. {run}" for run, number in numbers.items())}
-    for section, rows in tables.items():
-        numbered = [[*cells, numbers[run]] for *cells, run in rows]
-        contents[section] = table([*HEADERS[section], "Run"], numbered) if rows else ""
-    for section, content in contents.items():
-        start, end = _section(text, section).span(1)
-        text = f"{text[:start]}\n\n{content}\n\n{text[end:]}"
+    files = {page: _filled(texts[page], {name: tables[name] for name in PAGES[page]}) for page in PAGES}
     compared = [
         dict(zip(HEADERS[name], row, strict=False)) for name in ("real", "peers") for row in tables[name]
     ]
-    bars = [
-        Bar(row["Workload"], float(row["Ratio"]), row["Fastest peer"].split(", ")[-1]) for row in compared
-    ]
-    page.with_suffix(".svg").write_text(chart(bars), encoding="utf-8")
-    page.write_text(text, encoding="utf-8")
+    files[CHART] = chart(
+        [Bar(row["Workload"], float(row["Ratio"]), row["Fastest peer"].split(", ")[-1]) for row in compared]
+    )
+    for name, text in files.items():
+        (repository / name).write_text(text, encoding="utf-8")
 
 
 def main() -> None:
@@ -133,10 +144,9 @@ def main() -> None:
     parser.add_argument(
         "runs", nargs="+", type=Path, help="--json files of either command; a later row replaces an earlier"
     )
-    parser.add_argument("--page", type=Path, default=REPOSITORY / "docs/speed.md")
     arguments = parser.parse_args()
     try:
-        publish([json.loads(path.read_text()) for path in arguments.runs], arguments.page)
+        publish([json.loads(path.read_text()) for path in arguments.runs], REPOSITORY)
     except ValueError as error:
         sys.exit(str(error))
 

@@ -49,8 +49,12 @@ class Row:
 
     def target(self) -> str:
         limit, share = self.workload.max_growth_mib, self.workload.least_of_sketch
-        conditions = [limit and f"under +{limit} MiB", share and f"{share:.0%} of the sketch"]
-        return ", ".join([f"{self.workload.target:g}", *filter(None, conditions)])
+        conditions = [
+            self.workload.target and f"{self.workload.target:g}",
+            limit and f"under +{limit} MiB",
+            share and f"{share:.0%} of the sketch",
+        ]
+        return ", ".join(filter(None, conditions)) or "-"
 
     def is_whole(self) -> bool:
         sketches = self.workload.ways_of("sketch") if self.workload.least_of_sketch else []
@@ -64,11 +68,14 @@ class Row:
         if (ratio := self.ratio()) is None:
             return "not compared"
         growth = self._growth(self.subject)
-        if ratio < self.workload.target or (growth is not None and growth >= self.workload.max_growth_mib):
+        if ratio < (self.workload.target or 0):
+            return "missed"
+        if growth is not None and growth >= self.workload.max_growth_mib:
             return "missed"
         if (self.workload.least_of_sketch or 0) * (self.over_sketch() or 0) > 1:
             return "missed"
-        return "met" if self.is_whole() else "met (peers left out)"
+        result = "no target" if self.target() == "-" else "met"
+        return result if self.is_whole() else f"{result} (peers left out)"
 
     def ratio(self) -> float | None:
         fastest = self.fastest(self.rivals)

@@ -26,17 +26,22 @@ HEADER = ["Workload", "Seconds", "At 10 times", "Ratio", "Memory (MiB)", "At 10 
 
 # An input is kept for the rows of its line, and so are the services that the first of them needs.
 GROUPS = [
+    ["tokenize"],
     ["tokenize-fast"],
     ["windows"],
+    ["photos"],
+    ["photos-large"],
+    ["speech"],
+    ["stalls"],
     ["ints"],
     ["small.tar", "old-small.tar", "index-small.tar", "indexed-small.tar"],
     ["small.tar.gz", "shuffled-small.tar.gz", "indexed-small.tar.gz"],
     ["small.zip", "index-small.zip"],
-    ["jpeg.tar", "index-jpeg.tar", "indexed-jpeg.tar"],
+    ["jpeg.tar", "index-jpeg.tar", "indexed-jpeg.tar", "cached-pictures"],
     ["lines.txt.gz"],
     ["index-lines.txt"],
     ["data.jsonl.gz"],
-    ["index-data.jsonl"],
+    ["index-data.jsonl", "cached-records"],
     ["data.csv", "index-data.csv"],
     ["download"],
     ["unpack", "shuffled-jpeg.tar.gz", "indexed-jpeg.tar.gz"],
@@ -47,6 +52,8 @@ GROUPS = [
     ["workers-arrays"],
     ["workers-jpegs"],
     ["resume"],
+    ["write"],
+    ["trace"],
 ]
 NAMES = [name for group in GROUPS for name in group]
 

@@ -9,6 +9,8 @@ _ROWS = {
     "photos-pillow": "The crops at 500 x 375, against Pillow's users",
     "photos-large": "Random crops of 256 photographs of 1600 x 1200",
     "photos-large-pillow": "The crops at 1600 x 1200, against Pillow's users",
+    "stalls": "4 workers: 800 batches, of which 2% stall for 0.5 s",
+    "first-batch": "2 workers: from the import to the first batch",
     "ints": "1M ints: map, filter, shuffle, batch",
     "small.tar": "50,000 small members of a .tar",
     "small.tar.gz": "50,000 small members of a .tar.gz",

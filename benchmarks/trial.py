@@ -83,13 +83,13 @@ def time_steady_work(workload: Workload, way: Way, inputs: Inputs) -> dict[str, 
     }
 
 
-def time_import(module: str) -> dict[str, Any]:
+def time_program(program: str) -> dict[str, Any]:
     """Time it in a bare interpreter, the second time, when the first has cached the bytecode."""
-    code = f"from time import perf_counter as now; start = now(); import {module}; print(now() - start)"
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.environ["TMPDIR"]}
+    lines = ["from time import perf_counter as now", "result, start = None, now()", program]
+    command = [sys.executable, "-c", "\n".join([*lines, "print(now() - start, result)"])]
     for _ in range(2):
-        seconds = float(subprocess.check_output([sys.executable, "-c", code], env=environment))
-    return {"seconds": seconds, "checksum": "imported"}
+        seconds, result = subprocess.check_output(command, text=True).split()
+    return {"seconds": float(seconds), "checksum": result}
 
 
 def _cpu_seconds() -> float:
@@ -101,8 +101,8 @@ def main(row: str, way_name: str, root: str, server: str, scale: str, output: st
     workload = WORKLOADS[row]
     way = next(way for way in workload.ways if way.__name__ == way_name)
     inputs = Inputs(Path(root), server, tiny=False, scale=int(scale))
-    if workload.is_import:
-        result = time_import(way(workload.input(inputs)))
+    if workload.is_program:
+        result = time_program(way(workload.input(inputs)))
     elif workload.is_steady:
         result = time_steady_work(workload, way, inputs)
     else:

@@ -50,7 +50,7 @@ class Workload(NamedTuple):
     input: Callable[[Inputs], Any]
     ways: Sequence[Way]
     """The first is the one that is judged."""
-    target: float
+    target: float | None
     """The least that its speed should be, as a multiple of the fastest other way's."""
     consume: Callable[[Iterable[Any]], list[Any]] = list
     """Takes a note of each item. It is timed, so it must be cheap."""
@@ -70,11 +70,11 @@ class Workload(NamedTuple):
     prepares: bool = False
     """Each way prepares off the clock, and returns the function that gives the items."""
     is_real: bool = False
-    """It is a whole workload of training, and so in the table that leads the page."""
+    """It is what a run of training meets, and so in the table that leads the page."""
     is_steady: bool = False
     """The clock runs from the first item to the last, so it leaves out starting and stopping."""
-    is_import: bool = False
-    """Each way names a module, and it is the import that is timed."""
+    is_program: bool = False
+    """Each way returns a program, which is timed in a bare interpreter. Its ``result``, if any, is the checksum."""
 
     def ways_of(self, name: str) -> list[str]:
         return [way.__name__ for way in self.ways if contender(way) == name]

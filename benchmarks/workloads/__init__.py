@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from benchmarks.workloads.sketches import SKETCHES
 
 _FAMILIES = """
-    tokens windows images speech items archives text indexes downloads streaming datasets mixing workers resuming
-    writing sample_cache tracing imports
+    tokens windows images speech items archives text indexes downloads streaming datasets mixing workers stalls
+    resuming writing sample_cache tracing imports
 """
 _MODULES = [f"{__name__}.{family}" for family in _FAMILIES.split()]
 WORKLOADS = {row.name: row for name in _MODULES if find_spec(name) for row in import_module(name).ROWS}

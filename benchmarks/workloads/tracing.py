@@ -21,7 +21,11 @@ def _ids(record):
     return numpy.frombuffer(record["text"].encode(), "uint8")
 
 
-def _checkpointed(path):
+def records_and_steps(inputs):
+    return inputs._replace(scale=0).file("data.jsonl"), inputs.count(STEPS)
+
+
+def _checkpointed(path, steps):
     import headrace as hr
 
     documents = hr.files(path).parse_jsonl().cycle().shuffle(buffer_size=BUFFER).map(_ids)
@@ -29,32 +33,32 @@ def _checkpointed(path):
     with hr.Loader(pipe, seed=0, lanes=LANES) as loader:
         for _ in islice(loader, STEPS // 10):
             pass
-        return pipe, loader.state_dict()
+        return pipe, loader.state_dict(), steps
 
 
-def _traced(pipe, state):
+def _traced(pipe, state, steps):
     import headrace as hr
 
-    (found,) = hr.trace(pipe, state, skip=STEPS)
+    (found,) = hr.trace(pipe, state, skip=steps)
     if not all(origin.unit == "line" for origin in found.origins):
         raise RuntimeError("The trace did not find the lines.")
     return [found.item]
 
 
-def _made(pipe, state):
+def _made(pipe, state, steps):
     import headrace as hr
 
     with hr.Loader(pipe) as loader:
         loader.load_state_dict(state)
-        return list(islice(loader, STEPS, STEPS + 1))
+        return list(islice(loader, steps, steps + 1))
 
 
-def headrace_trace(path):
-    return partial(_traced, *_checkpointed(path))
+def headrace_trace(job):
+    return partial(_traced, *_checkpointed(*job))
 
 
-def headrace_items_between(path):
-    return partial(_made, *_checkpointed(path))
+def headrace_items_between(job):
+    return partial(_made, *_checkpointed(*job))
 
 
 def notes(batches):
@@ -64,7 +68,7 @@ def notes(batches):
 ROWS = [
     Workload(
         "trace",
-        lambda inputs: inputs.file("data.jsonl"),
+        records_and_steps,
         [headrace_trace, headrace_items_between],
         target=0.5,
         consume=notes,

@@ -271,7 +271,7 @@ ROWS = [
             spdl_ints_in_subprocesses,
             nodes_ints,
         ],
-        target=10,
+        target=1.3,
         workers=WORKERS,
         consume=lambda batches: list(map(sum, batches)),
         checksum=lambda sums: f"{len(sums)}:{sum(sums)}",

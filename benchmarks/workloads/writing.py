@@ -17,7 +17,7 @@ PROCESSES = 2
 
 
 def jpegs_and_count(inputs):
-    with tarfile.open(inputs.file("jpeg.tar")) as archive:
+    with tarfile.open(inputs._replace(scale=0).file("jpeg.tar")) as archive:
         return [archive.extractfile(member).read() for member in archive], inputs.count(COUNT)
 
 

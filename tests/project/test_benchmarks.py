@@ -199,17 +199,22 @@ def test_scaling_judges_time_and_memory_apart(module, large, verdict):
     assert module("scaling").cells("row", [[trial(1, growth_mib=10)], large])[-1] == verdict
 
 
+PAGES = "docs/speed.md", "benchmarks/RESULTS.md"
+
+
 @pytest.fixture
 def publish(module, tmp_path):
-    """Publish these rows on a copy of the real page, and return its text."""
-    page = tmp_path / "speed.md"
-    page.write_text((ROOT / "docs/speed.md").read_text(encoding="utf-8") + "Prose.\n", encoding="utf-8")
+    """Publish these rows on pages that begin with no figures, and return the text of both."""
+    for page, sections in module("publish").PAGES.items():
+        (tmp_path / page).parent.mkdir()
+        parts = [f"<!-- {name} --><!-- /{name} -->\nProse.\n" for name in [*sections, "runs"]]
+        (tmp_path / page).write_text("".join(parts))
 
     def publish(rows, commit="abc", scaled=None):
         run = {"commit": commit, "machine": module("machine").hardware()}
         timed = run | {"versions": {"peers": {"pooch": "9.9"}}, "trials": rows}
-        module("publish").publish([timed, run | {"trials": scaled or {}}], page)
-        return page.read_text(encoding="utf-8")
+        module("publish").publish([timed, run | {"trials": scaled or {}}], tmp_path)
+        return tuple((tmp_path / page).read_text(encoding="utf-8") for page in PAGES)
 
     return publish
 
@@ -224,27 +229,44 @@ IMPORT = {"import": {"headrace_import": [trial(2)], "pooch_import": [trial(1)]}}
 
 
 def test_publishing_replaces_only_the_figures_and_draws_a_loss_as_long_as_a_win(publish, tmp_path):
-    resume = {"headrace_resume": [trial(1)], "stateful_replay": [trial(2)]}
-    rows, scaled = {"resume": resume} | IMPORT, {"ints": [[trial(1)], [trial(10)]]}
-    text = publish(rows, scaled=scaled)
-    assert "| Importing the package | 2.000 | - | 1.000, Pooch | 0.50 | **3** | - | - |" in text
-    assert "batch | 1.000 | 10.00 | 10.0 |" in text and "pooch 9.9" in text
-    assert text.endswith("Prose.\n") and publish(rows, scaled=scaled) == text
-    *_, won, _writing, lost = ElementTree.parse(tmp_path / "speed.svg").iterfind("{*}rect")
-    assert (won.get("class"), lost.get("class")) == ("ahead", "behind")
-    assert float(won.get("width")) == pytest.approx(float(lost.get("width")), abs=0.2)
+    rows = IMPORT | {
+        "resume": {"headrace_resume": [trial(1)], "stateful_replay": [trial(2)]},
+        "trace": {"headrace_trace": [trial(1)], "headrace_items_between": [trial(3)]},
+    }
+    scaled = {"ints": [[trial(1)], [trial(10)]]}
+    speed, results = publish(rows, scaled=scaled)
+    assert "| Importing the package | 2.000 | - | 1.000, Pooch | 0.50 | **3** | - | - |\n" in speed
+    assert "checkpoint | 1.000 | making the items between | 3.000 | 3.00 | 0.5 |\n" in results
+    assert "batch | 1.000 | 10.00 | 10.0 |" in results
+    for text in speed, results:
+        assert text.count("Prose.") == 3 and text.count("pooch 9.9") == 1 and "Run" not in text
+    assert publish(rows, scaled=scaled) == publish({}) == (speed, results)
+    boxes = ElementTree.parse(tmp_path / "docs/speed.svg").iterfind("{*}rect")
+    bars = {box.get("class"): float(box.get("width")) for box in boxes if box.get("height") == "14"}
+    assert set(bars) == {"ahead", "behind"} and bars["ahead"] == pytest.approx(bars["behind"], abs=0.2)
 
 
 def test_rows_that_were_not_run_stay_and_each_names_its_own_run(publish, download_row):
-    before = publish({})
-    assert before == (ROOT / "docs/speed.md").read_text(encoding="utf-8") + "Prose.\n"
     publish(IMPORT, "first")
-    text = publish({"download": download_row().trials}, "second")
+    text, _ = publish({"download": download_row().trials}, "second")
     assert run_of(text, "Importing").startswith("Commit first")
     assert run_of(text, "500 MB").startswith("Commit second")
-    assert run_of(text, "1M ints") == run_of(before, "1M ints")
-    assert text.count("\n|") == before.count("\n|")
-    assert "Commit first" not in publish(IMPORT, "third")
+    assert publish({})[0] == text
+    text, _ = publish(IMPORT, "second")
+    assert "Commit first" not in text and "Run" not in text and "500 MB" in text
+
+
+def test_the_real_pages_can_be_published_to_and_lose_no_row(publish, tmp_path):
+    before = [(ROOT / page).read_text(encoding="utf-8") for page in PAGES]
+    for page, text in zip(PAGES, before, strict=True):
+        (tmp_path / page).write_text(text, encoding="utf-8")
+    assert [text.count("\n|") for text in publish({})] == [text.count("\n|") for text in before]
+
+
+def test_a_row_with_no_target_is_published_with_its_ratio(module, publish):
+    row = module("workloads").WORKLOADS["first-batch"]
+    trials = {way: [trial(1)] for way in row.rivals()} | {"headrace_first_batch": [trial(2)]}
+    assert "| 0.50 | - |" in publish({row.name: trials})[0].split("<!-- /real")[0]
 
 
 @pytest.mark.parametrize(
@@ -254,7 +276,7 @@ def test_a_real_workload_leads_the_page_and_is_held_to_its_sketch(module, publis
     row = module("workloads").WORKLOADS["tokenize-fast"]
     trials = {way: [trial(2) | {"start_seconds": 5}] for way in row.rivals()}
     trials |= {way: [trial(sketch)] for way in row.ways_of("sketch")}
-    text = publish({row.name: trials | {"headrace_text": [trial(1) | {"start_seconds": 0.5}]}})
+    text, _ = publish({row.name: trials | {"headrace_text": [trial(1) | {"start_seconds": 0.5}]}})
     assert (
         f"| 2.00 | {target} | {sketch:.3f} | {1 / sketch:.2f} | 0.50 | 5.00 |" in text.split("<!-- /real")[0]
     )
@@ -264,7 +286,7 @@ def test_a_real_workload_leads_the_page_and_is_held_to_its_sketch(module, publis
 def test_a_row_that_failed_or_left_a_peer_out_is_not_published(publish, download_row, tmp_path, changes):
     with pytest.raises(ValueError, match="download"):
         publish({"download": download_row(**changes).trials})
-    assert not (tmp_path / "speed.svg").exists()
+    assert not (tmp_path / "docs/speed.svg").exists()
 
 
 def test_the_checksum_of_windows_sees_a_loss_and_a_missing_shuffle_but_not_the_order(module):
