@@ -106,8 +106,8 @@ class Cursor:
             data that tells an error from the step's others, and is the same when a resume replays it.
         passes: Which pass this is, for each repeating step below.
         wants_bytes: The consumer reads each stream whole, so ``bytes`` may stand in for a stream.
-        widen: Set by a consumer that only stacks the items. A step that calls it with a dtype before its first
-            item may then give read-only arrays of narrower types, which are converted as they are stacked.
+        stack_by: Set by a consumer that only stacks the items. A step may call it, before its first item, with a
+            function from items and ``allocate`` to an array, and then give whatever that function takes.
         stride: The first item and the step. Set only on a pipe whose traits have ``skips_unread``.
         allocate: Set on a worker's last step. Gives memory that reaches the trainer without a copy.
         idle: Set on a lane's last step, and inherited from a step below that has called ``may_idle``.
@@ -131,7 +131,7 @@ class Cursor:
         self.passes: tuple[int, ...] = ()
         self.wants_bytes = False
         self.idle = self._inputs_idle = NEVER
-        self.widen: Callable[[Any], None] | None = None
+        self.stack_by: Callable[[Any], None] | None = None
         self.stride = 0, 1
         self.allocate: Callable[[int], memoryview | None] | None = None
         self.graph = run.graph
@@ -189,11 +189,11 @@ class Cursor:
             self.graph = Graph(self.pipe, (parent.graph.name(parent.pipe), number), parent.graph)
 
     def through(
-        self, pipe: Iterable[T], *, wants_bytes: bool = False, widen: Callable[[Any], None] | None = None
+        self, pipe: Iterable[T], *, wants_bytes: bool = False, stack_by: Callable[[Any], None] | None = None
     ) -> Iterator[T]:
         """Start an input, and use its mark as this step's. It is for a step that holds nothing at a yield."""
         child = self.child(pipe, self.saved)
-        child.wants_bytes, child.widen = wants_bytes, widen
+        child.wants_bytes, child.stack_by = wants_bytes, stack_by
         self.save = child.current_mark
         self.follow(child)
         return child.start()

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentError, ArgumentTypeError, UsageError
@@ -234,11 +234,7 @@ class Collator(Mapper[Any]):
             return super()._run(cursor)
         allocate, source = cursor.allocate, self.datapipe
         if type(source) is Batcher and source.wrapper_class is DataChunk:
-            return map_each(
-                cursor,
-                _StackingBatcher(source, allocate),
-                lambda filled: _collate(filled[0], allocate, filled[1]),
-            )
+            return map_each(cursor, _StackingBatcher(source, allocate), partial(_finished, allocate))
         return map_each(cursor, source, lambda batch: _collate(batch, allocate, None))
 
     def _arguments(self) -> list[object]:
@@ -247,7 +243,20 @@ class Collator(Mapper[Any]):
         return [] if self.fn is default_collate else [self.fn]
 
 
-class _StackingBatcher(IterDataPipe[tuple[list[Any], "RowStacker | None"]]):
+_Filled: TypeAlias = tuple[
+    list[Any], "RowStacker | Callable[..., Any] | None"
+]  # samples, and what stacks them
+
+
+def _finished(allocate: Allocate | None, filled: _Filled) -> Any:
+    batch, stacker = filled
+    if not callable(stacker):
+        return _collate(batch, allocate, stacker)
+    stack = stacker(batch, allocate)
+    return sys.modules["torch"].from_numpy(stack) if _implementation() is _torch_collate else stack
+
+
+class _StackingBatcher(IterDataPipe[_Filled]):
     """Stands in for a ``Batcher`` during a run, with the same marks, and stacks large arrays as they come."""
 
     _traits = Traits()
@@ -255,19 +264,19 @@ class _StackingBatcher(IterDataPipe[tuple[list[Any], "RowStacker | None"]]):
     def __init__(self, batcher: Batcher[Any], allocate: Allocate | None) -> None:
         self.batcher, self.allocate = batcher, allocate
 
-    def _run(self, cursor: Cursor) -> Iterator[tuple[list[Any], RowStacker | None]]:
-        widened: list[Any] = []  # the dtype of the stacks, if the input leaves the conversion to this step
-        idle = cursor.may_idle()
-        items, size = cursor.through(self.batcher.datapipe, widen=widened.append), self.batcher.batch_size
+    def _run(self, cursor: Cursor) -> Iterator[_Filled]:
+        own: list[Callable[..., Any]] = []  # the input's own way to stack its items, if it has one
+        idle, allocate = cursor.may_idle(), self.allocate
+        items, size = cursor.through(self.batcher.datapipe, stack_by=own.append), self.batcher.batch_size
         for first in items:
             rest, rows = islice(items, size - 1), None
-            if "numpy" in sys.modules and not (idle.is_set and idle.holds()):
+            if "numpy" in sys.modules and not own and not (idle.is_set and idle.holds()):
                 from headrace._pipes.batching.stacking import RowStacker
 
-                rows = RowStacker(size, self.allocate, *widened)
-                first = first if widened else rows.place(first)
-            batch = DataChunk([first, *(map(rows.place, rest) if rows and not widened else rest)])
+                rows = RowStacker(size, allocate)
+                first = rows.place(first)
+            batch = DataChunk([first, *(map(rows.place, rest) if rows else rest)])
             if len(batch) < size and self.batcher.drop_last:
                 return
-            yield batch, rows
+            yield batch, own[0] if own else rows
             del first, batch, rows  # or shared memory would be held while the next batch is made

@@ -46,17 +46,14 @@ def stack_alike(arrays: Sequence[Any], allocate: Allocate | None) -> Any:
 
 
 class RowStacker:
-    """The stacks of one batch, one for each field that holds large arrays.
+    """The stacks of one batch, one for each field that holds large arrays."""
 
-    With ``dtype``, the samples are flat arrays of one length, which are not placed but converted at the end.
-    """
-
-    def __init__(self, batch_size: int, allocate: Allocate | None, dtype: Any = None) -> None:
-        self._batch_size, self._allocate, self._dtype = batch_size, allocate, dtype
+    def __init__(self, batch_size: int, allocate: Allocate | None) -> None:
+        self._batch_size, self._allocate = batch_size, allocate
         self._fields: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}  # the stack, and its rows so far
 
     def __bool__(self) -> bool:
-        return bool(self._fields) or self._dtype is not None
+        return bool(self._fields)
 
     def place(self, sample: Any, field: tuple[Any, ...] = ()) -> Any:
         """Return ``sample`` with each large array replaced by its copy in the stack."""
@@ -78,10 +75,6 @@ class RowStacker:
 
     def stack_of(self, arrays: Sequence[Any]) -> Any:
         """Return the stack whose rows are just these arrays, or None."""
-        if self._dtype is not None:
-            stack = empty_stack(len(arrays), numpy.empty(len(arrays[0]), self._dtype), self._allocate)
-            numpy.concatenate(arrays, out=stack.reshape(-1), casting="unsafe")
-            return stack
         for stack, rows in self._fields.values():
             if len(rows) == len(arrays) and all(
                 row is array for row, array in zip(rows, arrays, strict=True)

@@ -68,8 +68,8 @@ class ByIndex(IterDataPipe[T]):
             indices = list(indices)  # such as a dict's keys
         groups = places if indices is None else ([indices[place] for place in group] for group in places)
         reader = pipe._reader_for_group
-        if cursor.widen and hasattr(type(pipe), "_narrow_readers"):
-            reader = pipe._narrow_readers(cursor.widen)  # type: ignore[attr-defined]
+        if cursor.stack_by and hasattr(type(pipe), "_raw_readers"):
+            reader = pipe._raw_readers(cursor.stack_by)  # type: ignore[attr-defined]
         readers = _one_ahead((group, reader(group)) for group in groups)
         return self._values(cursor, readers, pipe._place_of_index)
 

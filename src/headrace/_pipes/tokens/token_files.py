@@ -112,16 +112,15 @@ class TokenFiles(Catalogued[Any]):
 
         return Windows(token_files(self._files, self.dtype), self.length, self.stride, self.pad)
 
-    def _narrow_readers(
-        self, widen: Callable[[Any], None]
+    def _raw_readers(
+        self, stack_by: Callable[[Any], None]
     ) -> Callable[[Sequence[Any]], Callable[[Any], Any]]:
         """Return what stands in for ``_reader_for_group`` if the windows are only stacked. It saves a copy."""
-        from headrace._pipes.tokens.token_windows import DTYPE
-
         if type(self).__getitem__ is not Catalogued.__getitem__:
             return self._reader_for_group
-        widen(DTYPE)
-        return lambda indices: self._group_reader(indices, (self._catalogue or self._open()).narrow_reader)
+        windows = self._catalogue or self._open()
+        stack_by(windows.stack)
+        return lambda indices: self._group_reader(indices, windows.raw_reader)
 
     def _among_ranks(self, claim: Callable[[str, str], str]) -> None:
         self._files._among_ranks(claim)

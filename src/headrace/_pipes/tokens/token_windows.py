@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import time
 from array import array
-from bisect import bisect_right
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from hashlib import blake2b
@@ -19,6 +18,7 @@ from headrace._io.remote.ranges import fetch_ahead
 from headrace._io.streams.local import FileSource
 from headrace._io.streams.source import Source
 from headrace._io.url_names import public_name
+from headrace._pipes.batching.stacking import Allocate, empty_stack
 from headrace._pipes.tokens.token_listing import TokenFile
 
 Piece: TypeAlias = tuple[int, int, int]  # a file's number, an offset and a size in bytes
@@ -32,7 +32,8 @@ class Windows:
     """The windows of a list of files, by number.
 
     What is known of each local file is in flat arrays, which forked workers share, since reading them writes
-    no reference count. Files are read and not mapped: a mapped file that is cut short kills the process.
+    no reference count. Files are read and not mapped: a mapped file that is cut short, or whose network mount
+    fails, kills the process, and a map's page tables grow with the data.
 
     Attributes:
         length: How many windows there are.
@@ -87,49 +88,58 @@ class Windows:
 
     def reader(self, indices: Sequence[int], alone: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Return a function that reads ``indices`` quickly, in order. Other indices and errors go to ``alone``."""
-        read = self.narrow_reader(indices, alone)
-        return lambda index: read(index).astype(DTYPE)
+        read = self.raw_reader(indices, alone)
+        return lambda index: self._ids(read(index)).astype(DTYPE)
 
-    def narrow_reader(self, indices: Sequence[int], alone: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """Like ``reader``, but windows may come read-only and in the files' own dtypes."""
-        return self._fetching(indices, alone) if self._is_remote else self._reading(indices, alone)
-
-    def _reading(self, indices: Sequence[int], alone: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """Return a reader for local files, which reads a run of windows at a time."""
+    def raw_reader(self, indices: Sequence[int], alone: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Like ``reader``, but a window may come as it is stored, and is only for ``stack``."""
+        if self._is_remote:
+            return self._fetching(indices, alone)
         return _Ready(indices, max(1, _RUN_TOKENS // self._width), self._run, alone).__getitem__
 
+    def stack(self, windows: Sequence[Any], allocate: Allocate | None) -> Any:
+        """Return what ``raw_reader`` gave as one int64 array, with a row for each window."""
+        stack = empty_stack(len(windows), numpy.empty(self._width, DTYPE), allocate)
+        if set(map(type, windows)) == {bytes}:
+            windows = [b"".join(windows)]
+        numpy.concatenate(list(map(self._ids, windows)), out=stack.reshape(-1), casting="unsafe")
+        return stack
+
+    def _ids(self, raw: Any) -> Any:
+        return numpy.frombuffer(raw, self._dtypes[0]) if type(raw) is bytes else raw
+
     def _run(self, indices: Sequence[int]) -> Iterator[Iterable[tuple[int, Any]]]:
-        """Yield, file by file, the windows that lie within one file, each with its ids as they are stored."""
-        starts, width, stride, length = self._starts, self._width, self._stride, self.length
-        by_file: dict[int, list[int]] = defaultdict(list)
-        first = stop = 0  # the windows that lie within the latest file
-        for index in sorted(indices):
-            if not first <= index < stop:
-                if not 0 <= index < length:
-                    continue
-                file = bisect_right(starts, index * stride) - 1
-                first, stop = index, (starts[file + 1] - width) // stride + 1
-                if index >= stop:
-                    continue
-                inside = by_file[file]
-            inside.append(index)
-        for file, inside in by_file.items():
+        """Yield, file by file, the windows that lie within one file. Bytes have the first file's dtype."""
+        starts, width, stride = self._starts, self._width, self._stride
+        for file, inside in self._by_file(sorted(indices)):
             dtype, source = self._dtypes[file], self._source(file)
             base = self._offsets[file] - starts[file] * dtype.itemsize
             step, size = stride * dtype.itemsize, width * dtype.itemsize
             offsets = [base + index * step for index in inside]
             try:
                 if isinstance(source, FileSource):
-                    data = b"".join(source.read_each(offsets, size))
+                    data = source.read_each(offsets, size)
                 else:
-                    data = b"".join([source.read_at(offset, size) for offset in offsets])
+                    data = [source.read_at(offset, size) for offset in offsets]
                 self._check([file])
             except OSError:  # each of its windows fails by itself
                 continue
-            if len(data) != size * len(inside):
+            if sum(map(len, data)) != size * len(inside):
                 continue
-            if _fit(ids := numpy.ndarray((len(inside), width), dtype, data)):
+            if dtype is self._dtypes[0] and dtype.itemsize < DTYPE.itemsize:
+                yield zip(inside, data, strict=True)
+            elif _fit(ids := numpy.ndarray((len(inside), width), dtype, b"".join(data))):
                 yield zip(inside, ids, strict=True)
+
+    def _by_file(self, ordered: list[int]) -> Iterator[tuple[int, list[int]]]:
+        """Yield each file with the windows that lie within it."""
+        at = bisect_left(ordered, 0)
+        while at < len(ordered) and ordered[at] < self.length:
+            file = bisect_right(self._starts, ordered[at] * self._stride) - 1
+            stop = bisect_right(ordered, (self._starts[file + 1] - self._width) // self._stride, at)
+            if stop > at:
+                yield file, ordered[at:stop]
+            at = max(stop, at + 1)
 
     def _fetching(self, indices: Sequence[int], alone: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Return a reader for remote files, which requests the bytes of all the windows at once."""
