@@ -1,18 +1,22 @@
-"""Arrow's framing, against pyarrow's own readers, and Mosaic shards, against their samples written again."""
+"""Arrow and Parquet, against pyarrow's own readers, and Mosaic shards, against their samples written again."""
 
 import datetime
+import io
 import json
 import struct
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import pairwise
+from itertools import islice, pairwise
+from random import Random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from support.samples.saved import arrow, mds, numbered_mds
 
 from headrace._core.settings import Limits
 from headrace._io.formats.arrow.rows import ArrowFile
 from headrace._io.formats.mds.shards import Samples, Shard
+from headrace._io.formats.parquet import ParquetFile
 from headrace._io.streams.source import BytesSource
 from tools.fuzz.target import Outcome, Target, agree, expect, outcome
 
@@ -110,5 +114,42 @@ def _written(values: list[bytes], sizes: list[int | None]) -> bytes:
     return struct.pack(f"<{len(lengths)}I", *lengths) + b"".join(values)
 
 
+def parquet_files() -> Iterator[bytes]:
+    columns = {
+        "n": [1, None, 2**40, 4],
+        "text": ["one", "é", "", "one"],
+        "deep": [[{"a": b"x"}], [], None, []],
+    }
+    for options in {}, {"compression": "none", "store_schema": False}, {"data_page_version": "2.0"}:
+        pq.write_table(pa.table(columns), file := io.BytesIO(), row_group_size=2, **options)
+        yield file.getvalue()
+
+
+def _parquet_rows(data: bytes, first: int = 0) -> Iterator[str]:
+    for _, rows in ParquetFile(BytesSource("a", data), None, _LIMITS).blocks(first):
+        yield from map(repr, rows)
+
+
+def _parquet_by_pyarrow(data: bytes) -> Iterator[str]:
+    yield from map(repr, pq.ParquetFile(io.BytesIO(data)).read(use_threads=False).to_pylist())
+
+
+def check_parquet(data: bytes) -> bool:
+    ours = outcome(islice(_parquet_rows(data), 1000))
+    if ours.whole and len(ours.items) < 1000:
+        agree(ours, outcome(_parquet_by_pyarrow(data), (pa.ArrowException, OSError)))
+        expect(outcome(_parquet_rows(data, 3)), Outcome(ours.items[3:], True))
+    return ours.whole
+
+
+def with_bytes_changed(mutated: bytes, original: bytes, random: Random) -> bytes:
+    """Keep the length, since the footer holds offsets."""
+    data = bytearray(original or b"a")
+    for _ in range(random.randint(1, 3)):
+        data[random.randrange(len(data))] = random.choice((0, 1, 2, 0x7F, 0xFF, random.randrange(256)))
+    return bytes(data)
+
+
+PARQUET = Target(parquet_files, check_parquet, with_bytes_changed)
 ARROW = Target(tables, check_arrow)
 MDS = Target(shards, check_mds)

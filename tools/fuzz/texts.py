@@ -1,7 +1,8 @@
-"""Lines and CSV, against ``io`` and ``csv``. An input's first two bytes choose the options and block size."""
+"""Lines, CSV and JSON, against ``io``, ``csv`` and ``json``. Two first bytes choose the options and block size."""
 
 import csv
 import io
+import json
 from collections.abc import Callable, Iterator
 from itertools import islice
 from random import Random
@@ -97,6 +98,27 @@ def check_lines(data: bytes) -> bool:
     return theirs.whole
 
 
+def _values(content: bytes, is_whole: bool) -> Iterator[str]:
+    texts = [content] if is_whole else filter(bytes.strip, _lines(content, None, True))
+    for each in texts:
+        yield repr(json.loads(each.decode(json.detect_encoding(each) if is_whole else "utf-8-sig")))
+
+
+def check_json(data: bytes) -> bool:
+    """An odd first byte reads the file as one value, and an even one as JSON Lines."""
+    if len(data) < 2:
+        return False
+    if is_whole := bool(data[0] % 2):
+        ours = _read(data, lambda files: files.parse_json_files().map(lambda pair: repr(pair[1])))
+    else:
+        ours = _read(data, lambda files: files.parse_jsonl().map(repr))
+        if not _is_taken_as_declared(data[2:], "utf-8"):
+            return ours.whole
+    theirs = outcome(_values(data[2:], is_whole), (ValueError, RecursionError))
+    expect(ours.whole, theirs.whole)
+    return agree(ours, theirs)
+
+
 def with_token(mutated: bytes, original: bytes, random: Random) -> bytes:
     data = random.choice((mutated, original))
     at = random.randint(0, len(data))
@@ -121,5 +143,21 @@ def lines() -> Iterator[bytes]:
         yield bytes([options, 3]) + content.encode(_ENCODINGS[options % 5] or "utf-8")
 
 
+def values() -> Iterator[bytes]:
+    text = '{"a": [1, -0.0, 1e400, 2.5E-3, 18446744073709551616], "é": "\\ud83d\\ude00\\ud800\\n", "a": null}'
+    for end in "\n", "\r\n", "\r":
+        yield b"\0\x09" + end.join([text, " ", "NaN", '[true, {"b": 0.1}]']).encode()
+    for encoding in "utf-8", "utf-8-sig", "utf-16", "utf-32-be":
+        yield b"\1\0" + text.encode(encoding)
+
+
+def with_long_value(mutated: bytes, original: bytes, random: Random) -> bytes:
+    """Now and then pass Python's limits on digits and depth."""
+    if random.random() < 0.002:
+        return original[:2] + random.choice((b"1", b"[", b'{"":')) * 5000
+    return with_token(mutated, original, random)
+
+
+JSON = Target(values, check_json, with_long_value)
 CSV = Target(tables, check_csv, with_token)
 LINES = Target(lines, check_lines, with_token)

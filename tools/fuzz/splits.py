@@ -1,0 +1,53 @@
+"""Archives that were cut into parts. An input chooses the archive, the names, a part to lose, and the cuts."""
+
+import gzip
+import shutil
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from support.samples.archives import tar_of, zip_of
+
+import headrace as hr
+from tools.fuzz.target import Target, expect, outcome, scratch
+
+_MEMBERS = {f"{n}.txt": b"%d" % n * 200 * n for n in range(1, 5)}
+_TAR = tar_of(_MEMBERS)
+_ARCHIVES = [("a.tar", _TAR), ("a.tar.gz", gzip.compress(_TAR, 0, mtime=0)), ("a.zip", zip_of(_MEMBERS, 0))]
+_ENDINGS = [
+    lambda n: f".a{chr(ord('a') + n)}",
+    lambda n: f".{n:02}",
+    lambda n: f".{n + 1:03}",
+    lambda n: f"-part{n + 1}",
+]
+
+
+def check(data: bytes) -> bool:
+    """With all its parts it must be read. With one lost, it must be refused, unless that was only padding."""
+    if len(data) < 5:
+        return False
+    (name, content), ending = _ARCHIVES[data[0] % len(_ARCHIVES)], _ENDINGS[data[1] % len(_ENDINGS)]
+    # Tools cut at round sizes, and so at the headers of a tar.
+    cuts = {
+        (256 * high + low * (low % 2)) % len(content)
+        for high, low in zip(data[3:25:2], data[4::2], strict=False)
+    }
+    parts = list(pairwise([0, *sorted(cut for cut in cuts if cut >= 512), len(content)]))
+    if len(parts) < 2:
+        return False
+    shutil.rmtree(folder := Path(scratch().name, "parts"), ignore_errors=True)
+    folder.mkdir()
+    for number, (start, stop) in enumerate(parts):
+        if number != data[2]:
+            (folder / f"{name}{ending(number)}").write_bytes(content[start:stop])
+    found = outcome(hr.files(folder).load_from_archive().read_from_stream().map(lambda pair: pair[1]))
+    if found.whole or data[2] >= len(parts):
+        expect(found, (list(_MEMBERS.values()), True))
+    return found.whole
+
+
+def seeds() -> Iterator[bytes]:
+    return (bytes([archive, ending, 9, 3, 1, 6, 0]) for archive in range(3) for ending in range(4))
+
+
+SPLIT = Target(seeds, check)
