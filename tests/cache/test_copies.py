@@ -267,6 +267,13 @@ def test_a_stored_copy_listing_and_ledger_are_read(monkeypatch, folder):
         assert ledger.total == 519
 
 
+@pytest.mark.parametrize("items", [[], [[]], [[""]], [[["a.txt"]]], [[["a.txt", "1", "", ""]]]])
+def test_a_kept_listing_of_another_form_is_not_used(monkeypatch, items):
+    pytest.importorskip("fsspec").filesystem("memory").pipe("/kept/a.txt", b"a")
+    monkeypatch.setattr(Copies, "listing", lambda *_: items)
+    assert [stream.read() for _, stream in hr.files("memory://kept/*", cache=True)] == [b"a"]
+
+
 def test_a_forked_child_follows_its_parents_download(server, start):
     url = server.add("a", DATA, faults=[hold := Hold(2 * MB)]).url
     program = """

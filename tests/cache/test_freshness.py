@@ -274,6 +274,19 @@ def test_a_stored_history_is_read(server):
     assert [request.headers["If-None-Match"] for request in server.requests] == ['"v1"']
 
 
+@pytest.mark.parametrize(("sound", "damaged"), [('"since": ', '"since": 1e999, "x": '), ('"\\"', '"\\n')])
+def test_a_damaged_history_hides_no_change(server, sound, damaged):
+    list(hr.download((file := server.add("a.txt", b"old")).url))
+    history = Path(
+        os.environ["HEADRACE_HOME"],
+        "v1/records",
+        make_key("history", [make_key("download", "url", file.url), None]),
+    )
+    history.write_text(history.read_text().replace(sound, damaged))
+    file.body = b"new"
+    assert [Path(path).read_bytes() for path in hr.download(file.url)] == [b"new"]
+
+
 @each_way
 def test_ranks_still_see_that_they_have_one_pipe(server, way):
     from headrace.dataloader2._undivided import _digest

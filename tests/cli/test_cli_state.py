@@ -10,6 +10,8 @@ from support import ROOT
 from support.command import headrace, write
 
 import headrace as hr
+from headrace._loader.checkpoints.state import read_alone
+from headrace._loader.checkpoints.state import write as stored_form
 from headrace.datapipes.iter import IterableWrapper
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -89,3 +91,9 @@ def test_what_is_no_checkpoint_gets_one_line_that_names_the_file():
         write({name: content})
         error = headrace("state", named := name.partition("/")[0]).error
         assert words in error and named in error
+
+
+def test_malformed_counts_under_a_right_checksum_are_called_damage():
+    steps, place = read_alone(after(20))
+    forged = place.with_each_slot(lambda slot: slot._replace(mark=[None, {"mixes": [1]}]))
+    assert "state.json: The checkpoint is damaged" in state(stored_form(forged, steps)).error

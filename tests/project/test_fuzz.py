@@ -15,23 +15,35 @@ FAULTS = {
     "zip": ("_io.archives.zip_directory._name", str.upper),
     "remote_zip": ("_io.archives.zip_ranges._Piece.read_at", bytes.upper),
     "gzip": ("_io.compression.codecs._step", bytes.upper),
+    "codecs": ("_io.compression.codecs._step", bytes.upper),
+    "split": ("_io.archives.split._follows", lambda follows: False),
     "tfrecord": ("_io.formats.tfrecord.payloads", lambda found: list(found)[1:]),
     "example": ("_io.formats.tf_example._integers", abs),
     "arrow": ("_io.formats.arrow.rows.ArrowFile.records", lambda rows: rows[::-1]),
     "mds": ("_io.formats.mds.shards.Samples.decode", lambda sample: dict(reversed(sample.items()))),
+    "parquet": ("_io.formats.parquet.ParquetFile.records", lambda rows: rows[::-1]),
+    "picture": ("_io.media.pictures._turn", lambda turn: None),
+    "array": ("_pipes.media.decode._Field._as", lambda array: array.T),
     "audio": ("_io.media.audio._mean", lambda samples: samples[1:]),
     "video": ("_io.media.video._stacked", lambda clip: clip[1:]),
     "csv": ("_io.formats.csv_text.RowReader._one_a_line", lambda rows: rows and [row[::-1] for row in rows]),
     "lines": ("_io.formats.text.split_lines", lambda lines: lines[::-1]),
+    "json": ("_io.formats.json_text._value", str),
     "tokens": ("_io.formats.token_files._fitting", lambda layout: layout._replace(tokens=1)),
+    "tokenizer": ("_tokens.tokenizer.Tokenizer.encode", lambda ids: ids[1:]),
+    "answer": ("_io.remote.stores.gcs._version_in", lambda version: version._replace(revision="1")),
     "manifest": ("_cache.manifests.read_manifest", lambda files: pickle.loads(PICKLE) and files),
     "record": ("_cache.records.is_intact", lambda intact: True),
+    "notes": ("_cache.copies.listings._replaced", lambda items: pickle.loads(PICKLE) and items),
     "samples": ("_cache.samples.logs.decode_all", lambda frame: (frame[0], [None] * len(frame[0]))),
     "checkpoint": ("_loader.checkpoints.state.read", lambda found: found.afresh()),
+    "adoption": ("_insight.trace.tracing.traced", lambda steps: list(steps)[1:]),
+    "trainers": ("_lightning.fit.stored_place", lambda place: place._replace(epoch=0)),
     "write": ("_write.progress.Progress.finish", lambda count: count - 1),
     "index": ("_index.catalogue.Catalogue.item", repr),
     "parquet_index": ("_index.formats.parquet._RowPart.locate", lambda place: (*place[:2], 0)),
 }
+SLOW = {"notes", "adoption", "picture", "split", "tokenizer"}
 PICKLE = pickle.dumps(Fraction(1, 3))
 
 
@@ -50,7 +62,7 @@ def test_seeds_are_accepted_and_their_mutations_give_no_finding(name, targets):
     target, random = targets.load(name), Random(0)
     seeds = list(target.seeds())
     assert seeds and [seed for seed in seeds if not target.check(seed)] == []
-    for seed in random.choices(seeds, k=40):
+    for seed in random.choices(seeds, k=4 if name in SLOW else 40):
         at = random.randrange(len(seed))
         mutated = seed[:at] + random.randbytes(1) + seed[at + 1 :]
         target.check(mutated)

@@ -187,3 +187,10 @@ def test_a_name_on_the_hub_gives_what_auto_tokenizer_does():
     texts = json.dumps([*tool().real_texts(None, 20_000), *tool().random_texts(0, 100)])
     done = subprocess.run([sys.executable, "-c", BY_BOTH, name], input=texts, text=True, env=environment)
     assert done.returncode == 0
+
+
+def test_an_id_that_would_take_gigabytes_is_refused(tmp_path):
+    (parts := byte_level())["model"]["vocab"]["z"] = 2**26
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(parts))
+    with pytest.raises(hr.HeadraceError, match="the id 67,108,864 among only"):
+        load_tokenizer(path)

@@ -4,26 +4,31 @@ An input is the body, and also the value of each header. No request is made.
 """
 
 import json
+import math
 from collections.abc import Iterator
 from unittest.mock import patch
 
 from headrace._io.remote.retries import named_wait
 from headrace._io.remote.stores.gcs import GCS
-from tools.fuzz.documents import changed, parsed
+from tools.fuzz.documents import changed
 from tools.fuzz.target import Target, expect, outcome
 
 
 def check(data: bytes) -> bool:
     for header in "Retry-After", "RateLimit", "Date":
         wait = named_wait({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"} | {header: data.decode("latin-1")})
-        expect(wait == wait, True)
+        expect(math.isnan(wait), False)
     pages = [[data], [b"{}"]]
     with patch.object(GCS, "address"), patch.object(GCS, "_get", side_effect=pages):
         found = outcome(GCS(options={}).entries("gs://data/", "", deep=False))
     if found.whole:
-        items = [each for each in parsed(data).get("items", ()) if not each["name"].endswith("/")]
-        ours = [(name, version.revision.split()[0]) for name, version in found.items if version]
-        expect(ours, [(each["name"], each["generation"].split()[0]) for each in items])
+        items = [
+            each
+            for each in json.loads(data.decode(errors="replace")).get("items", ())
+            if not each["name"].endswith("/")
+        ]
+        ours = [(name, float(version.revision.split()[0])) for name, version in found.items if version]
+        expect(ours, [(each["name"], float(each["generation"])) for each in items])
     return found.whole
 
 

@@ -60,7 +60,8 @@ def check_array(data: bytes) -> bool:
     found = outcome(IterableWrapper([{"npy": data}]).decode("npy"))
     for ours in (sample["npy"] for sample in found.items):
         [theirs] = outcome(map(np.load, [io.BytesIO(data)])).items
-        expect((ours.shape, repr(ours.tolist())), (theirs.shape, repr(theirs.tolist())))
+        theirs = theirs.astype(theirs.dtype.newbyteorder("="))
+        expect((ours.shape, ours.dtype, ours.tobytes()), (theirs.shape, theirs.dtype, theirs.tobytes()))
     return found.whole
 
 

@@ -40,6 +40,7 @@ MODULES = {
     "samples": "samples",
     "checkpoint": "checkpoints",
     "adoption": "adoptions",
+    "trainers": "trainers",
     "write": "writes",
     "index": "indexes",
     "parquet_index": "tables",

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,6 +30,7 @@ REST_SECONDS = 60  # before a silent host is asked again
 LOCK_SECONDS = 30  # for another process that is only asking
 _SKEW_NS = 60 * 10**9  # a time further ahead than this is from a wrong clock
 _MOST_EDITIONS = _MOST_ASKERS = 100
+_TAG = re.compile(r"(?! )[\t -~\x80-\xff]*")
 _log = logging.getLogger("headrace")
 _unsaved: dict[str, list[Edition]] = {}  # for read-only caches, by path
 _silent_since: dict[object, int] = {}  # by host
@@ -130,14 +132,21 @@ class History:
 def _parse(fields: dict[str, Any]) -> list[Edition]:
     editions = []
     for each in fields["editions"]:
-        size, tag = each["validator"] or (None, "")
+        size, tag = stored_validator(*each["validator"] or (None, ""))
         checked = {asker: int(when) for asker, when in dict(each["checked"]).items()}
         key = bytes.fromhex(each["key"]).hex()  # it becomes part of a path
-        validator = (size, str(tag)) if tag else None
+        validator = (size, tag) if tag else None
         editions.append(
             Edition(key, str(each["content"]), validator, each["source"], int(each["since"]), checked)
         )
     return editions
+
+
+def stored_validator(size: Any, tag: Any) -> tuple[int | None, str]:
+    """Return them, or raise if they are damaged: a tag that no request can carry would fail every one."""
+    if not (isinstance(size, int | None) and _TAG.fullmatch(tag)):
+        raise ValueError("it is no validator")
+    return size, tag
 
 
 def new_key() -> str:

@@ -19,7 +19,7 @@ def encode(version: int, fields: Mapping[str, Any], *, sort_keys: bool = False) 
 
 def decode(data: bytes, version: int, parse: Callable[[dict[str, Any]], T]) -> T | None:
     """Return ``parse(fields)``, or None if that fails on a missing or malformed field."""
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
+    with suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
         fields = json.loads(data)
         if fields["version"] == version:
             return parse(fields)

@@ -31,10 +31,13 @@ def add_to(commands: Any) -> None:
 
 
 def state(arguments: Namespace) -> None:
+    from headrace._loader.checkpoints.state import reporting_damage
+
     path = arguments.checkpoint
     found = checkpoints_in(path)
     try:
-        reports = [{"key": key, **_report(states)} for key, states in found]
+        with reporting_damage():
+            reports = [{"key": key, **_report(states)} for key, states in found]
     except CheckpointError as error:
         raise CheckpointError(f"{path}: {error}") from None
     for report in reports:

@@ -15,6 +15,7 @@ from headrace._core.errors import CheckpointError, UsageError, other_version
 from headrace._lightning.checks import data_parallel_ranks
 from headrace._lightning.stand_in import StandIn
 from headrace._loader.adopting.matching import OtherDataError
+from headrace._loader.checkpoints.state import check_counts, reporting_damage
 from headrace._loader.for_trainers import following_state, has_just_skipped
 from headrace._loader.loader import Loader
 
@@ -44,6 +45,16 @@ class Place(NamedTuple):
     is_last: bool = False
     is_validated: bool = True
     cycled: tuple[bool, ...] = ()
+
+
+def stored_place(stored: Any) -> Place:
+    with reporting_damage():
+        fields = dict(stored)
+        if (version := fields.pop("version", None)) != _VERSION:
+            raise other_version("checkpoint", version, _VERSION)
+        place = Place(**fields)
+        check_counts(place.epoch, place.batches, place.total, place.ranks - 1)
+        return place
 
 
 class TrainingLoader(StandIn):
@@ -154,10 +165,7 @@ class Fit:
     def load(self, checkpoint: dict[str, Any]) -> None:
         if _KEY not in checkpoint:
             return
-        fields = dict(checkpoint[_KEY])
-        if (version := fields.pop("version", None)) != _VERSION:
-            raise other_version("checkpoint", version, _VERSION)
-        saved, ranks = Place(**fields), data_parallel_ranks(self.trainer)[1]
+        saved, ranks = stored_place(checkpoint[_KEY]), data_parallel_ranks(self.trainer)[1]
         self._is_resized = ranks != saved.ranks
         batches = saved.batches and max(1, saved.batches * saved.ranks // ranks)
         total = max(batches, saved.total * saved.ranks // ranks)

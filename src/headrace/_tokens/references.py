@@ -10,6 +10,8 @@ from typing import Any, Protocol
 from headrace._core.errors import ArgumentError
 from headrace._core.imports import require
 
+_MOST_IDS = 1 << 26  # the libraries take memory for each id up to the highest, and abort if there is none
+
 
 class Reference(Protocol):
     """A tokenizer as its own library runs it."""
@@ -61,7 +63,13 @@ class TokenizersReference:
         self.add_special_tokens = add_special_tokens
         self.library = f"tokenizers {tokenizers.__version__}"
         self.native = tokenizers.Tokenizer.from_str(definition)
-        if json.loads(definition)["model"].get("dropout"):
+        model = json.loads(definition)["model"]
+        if isinstance(ids := model["vocab"], dict) and (highest := max(ids.values(), default=0)) >= _MOST_IDS:
+            raise ArgumentError(
+                f"This tokenizer has the id {highest:,} among only {len(ids):,} tokens, so it seems to be damaged. "
+                "Fetch it again."
+            )
+        if model.get("dropout"):
             raise ArgumentError(
                 "This tokenizer has dropout, so a resume could not repeat its ids. Set its dropout to None."
             )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from functools import cached_property, wraps
+from operator import index
 from typing import Any, TypeVar
 
 from headrace._core.cursor import ORDER, Cursor, Run
@@ -16,6 +17,7 @@ from headrace._core.errors import CheckpointError, other_version
 from headrace._core.graph import Graph, describe
 from headrace._core.pipe import IterDataPipe, source_length
 from headrace._core.seeds import derive, draw_seed
+from headrace._loader.checkpoints.state import check_counts, reporting_damage
 from headrace._loader.lane import Lane
 from headrace._loader.slots import Slot
 from headrace._torch.patching import Patch
@@ -90,10 +92,14 @@ class Checkpointed(IterDataPipe[T]):
             return None
         if _KEY not in state:
             return next(filter(None, map(self.follow, state.values())), None)
-        found: dict[str, Any] = json.loads(state[_KEY])
-        if found["version"] not in (1, _VERSION):
-            raise other_version("checkpoint", found["version"], _VERSION)
-        self._seed, self._epoch, self._order = found["seed"], found["epoch"], found.get("order", 1)
+        with reporting_damage():
+            found: dict[str, Any] = json.loads(state[_KEY])
+            if found["version"] not in (1, _VERSION):
+                raise other_version("checkpoint", found["version"], _VERSION)
+            seed, epoch, order, _ = found["seed"], found["epoch"], found.get("order", 1), found["pipeline"]
+            _, skip = found["position"] or (None, 0)
+            check_counts(epoch + 1, order - 1, skip)
+            self._seed, self._epoch, self._order = seed if seed is None else index(seed), epoch, order
         return found
 
     def __len__(self) -> int:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace._core.errors import CheckpointError, UsageError, warn
+from headrace._loader.checkpoints.state import check_counts, reporting_damage
 from headrace._loader.for_trainers import ends_by_itself, has_just_skipped
 from headrace._loader.loader import Loader
 from headrace._transformers.batches import as_batch, check_ranks
@@ -25,7 +26,8 @@ _OLDEST = "5.27.1"  # before it, the gradients of an epoch's last few batches wo
 
 
 def trainer_state(checkpoint: str | Path) -> dict[str, Any]:
-    return dict(json.loads(Path(checkpoint, "trainer_state.json").read_text(encoding="utf-8")))
+    with reporting_damage(path := Path(checkpoint, "trainer_state.json")):
+        return dict(json.loads(path.read_text(encoding="utf-8")))
 
 
 def last_whole_checkpoint(folder: str) -> str | None:
@@ -33,7 +35,7 @@ def last_whole_checkpoint(folder: str) -> str | None:
     steps = (path.name.removeprefix("checkpoint-") for path in Path(folder).glob("checkpoint-*"))
     for step in sorted(filter(str.isdecimal, steps), key=int, reverse=True):
         path = Path(folder, f"checkpoint-{step}")
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, CheckpointError):
             trainer_state(path)
             return str(path)
         warn(f"{path} was not saved to the end, so it is passed over.")
@@ -73,20 +75,24 @@ class Run:
 
     def resume(self, checkpoint: str) -> None:
         state = trainer_state(checkpoint)
-        self._steps_before, self.epoch = state["global_step"], int(state["epoch"] or 0)
-        if self.ignores_data:
-            return
-        if (saved := (state.get("stateful_callbacks") or {}).get(KEY)) is None:
-            raise CheckpointError(
-                f"{checkpoint} has no Loader's state, so headrace.transformers.Trainer did not write it. To keep "
-                "the model and start the data afresh, pass ignore_data_skip=True in the TrainingArguments."
-            )
+        with reporting_damage(f"The checkpoint {checkpoint}"):
+            self._steps_before, self.epoch = state["global_step"], int(state["epoch"] or 0)
+            check_counts(self._steps_before)
+            if self.ignores_data:
+                return
+            if (saved := (state.get("stateful_callbacks") or {}).get(KEY)) is None:
+                raise CheckpointError(
+                    f"{checkpoint} has no Loader's state, so headrace.transformers.Trainer did not write it. To keep "
+                    "the model and start the data afresh, pass ignore_data_skip=True in the TrainingArguments."
+                )
+            place, epoch, items = saved["loader"], saved["epoch"], saved["items"]
+            check_counts(epoch, items)
         if has_just_skipped(self._loader):
             raise UsageError(
                 "Resuming would undo loader.skip(). Call it in a callback's on_train_begin or on_step_end."
             )
-        self._loader.load_state_dict(saved["loader"])
-        self.epoch, self.items, self._is_resuming = saved["epoch"], saved["items"], True
+        self._loader.load_state_dict(place)
+        self.epoch, self.items, self._is_resuming = epoch, items, True
         if self._loader._length is not None:  # such an epoch is counted in steps, on any world size
             self.items = self._loader.state_dict()["steps"] * self._size
         if self._length is not None:  # the checkpoint may have other lanes

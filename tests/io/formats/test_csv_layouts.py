@@ -95,6 +95,8 @@ def test_rows_are_the_same_in_a_program_and_in_the_command(text, table, capsys):
         "tags\n" + "a;b\n" * 30,
         "movie genres\nAction|Drama\nWar\nDrama|War|Crime\n",
         '"a;b"\n"c;d"\n',
+        "http://a/1;x=1\nhttp://a/2;x=2\n",
+        "http://a/1;x=1;y=\nhttp://a/2;x=2\nhttp://a/3\nhttp://a/4;x=4\n",
         '1,"a\tb"\n2,"c\td"\n',
         "id,tags\n1,a;b\n2,c;d\n",
         "1,a;b;c\n2,d;e;f\n",
@@ -116,6 +118,10 @@ def test_rows_are_the_same_in_a_program_and_in_the_command(text, table, capsys):
 )
 def test_a_sound_file_gives_what_the_csv_module_gives(text):
     assert rows(text) == list(csv.reader(io.StringIO(text)))
+
+
+def test_urls_with_labels_are_still_split():
+    assert rows("http://a/1;cat\nhttp://a/2;dog\n") == [["http://a/1", "cat"], ["http://a/2", "dog"]]
 
 
 def test_tables_that_the_csv_module_wrote_come_back():

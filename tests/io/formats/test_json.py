@@ -138,3 +138,16 @@ def test_each_parser_points_to_the_other():
         list(file_of(b"{}\n{}\n").parse_json_files())
     with pytest.raises(json.JSONDecodeError, match=r"a\.txt, line 1.*parse_json_files"):
         list(file_of(b"[\n1\n]\n").parse_jsonl())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [(b"1" * 5000, "digits"), (b"[" * 500_000, "recursion|Stack")], ids=["long", "deep"]
+)
+def test_a_file_past_the_limits_of_python_is_named(text, cause):
+    with pytest.raises(hr.HeadraceError, match=rf"a\.json cannot be read as JSON.*({cause})"):
+        list(IterableWrapper([("a.json", text)]).parse_json_files())
+
+
+def test_the_error_of_a_hook_stays_its_own():
+    with pytest.raises(ValueError, match=r"^invalid literal"):
+        list(IterableWrapper([("a.json", b"1.5")]).parse_json_files(parse_float=int))

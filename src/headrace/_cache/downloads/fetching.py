@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace._cache import versioned_json
 from headrace._cache.downloads.progress import progress
+from headrace._cache.freshness import stored_validator
 from headrace._cache.fs.atomic import AtomicFile, WriteError, sync_files, write_atomically, writing
 from headrace._cache.fs.temporary_files import remove
 from headrace._cache.layout import PART_SUFFIX, beside, make_key
@@ -166,7 +167,7 @@ class Fetch:
 
     def _noted_version(self) -> Version | None:
         def parse(note: dict[str, Any]) -> Version | None:
-            version = Version(note["size"], note["tag"], coding=note["coding"])
+            version = Version(*stored_validator(note["size"], note["tag"]), coding=note["coding"])
             return version if note["source"] == self._source else None
 
         return versioned_json.read(self._note, _NOTE_VERSION, parse) if self._note else None

@@ -17,6 +17,7 @@ _MISSING = re.compile(
 )
 _DASHES = re.compile(r"\s*[-\u2013\u2014]{1,2}\s*")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_URL = re.compile(r"\w+://[^;\s]*(;[^;=\s]+=[^;\s]*)*")  # with parameters, as in ;jsessionid=1
 _QUOTED_FIELD = re.compile(r'(^|,) ?"[^"]*(?:""[^"]*)*"(?=,|\r?$)', re.MULTILINE)
 
 Rows: TypeAlias = list[list[str]]
@@ -63,6 +64,8 @@ def is_separator(rival: str, sample: str, parse: Callable[[str], Rows]) -> bool 
         return True if rival == "\t" and commas_are_text else None
     if len(first := filled(rows)[0]) == 1:  # the name of the only column, unless it reads like a title
         return None if title and " " in first[0].strip() else False
+    if rival == ";" and all(_URL.fullmatch(";".join(row)) for row in table):
+        return False
     if _regularity(table)[0] < 0.9:
         is_text = rival == "|" or (rival == ";" and not re.search(r";\S", sample))
         return False if is_text else None

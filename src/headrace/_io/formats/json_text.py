@@ -48,6 +48,10 @@ def whole_value(name: str, data: Any, keywords: dict[str, Any]) -> Any:
         if error.msg == "Extra data":
             advice = "If it has one value on each line, use .parse_jsonl()."
         raise _invalid(name, error.lineno, error, advice) from None
+    except (ValueError, RecursionError) as error:  # too many digits, or too deep
+        if any(map(callable, keywords.values())):  # it may be that function's
+            raise
+        raise JSONError(f"{name} cannot be read as JSON: {error}.", str(error), document, 0, 1) from None
 
 
 def _decoded(name: str, data: bytes) -> str:

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import zip_longest
 from math import inf
 from typing import Any
 
 from headrace._core.cursor import ORDER
-from headrace._core.errors import CheckpointError, other_version
+from headrace._core.errors import CheckpointError, HeadraceError, other_version
 from headrace._core.graph import Graph, describe
 from headrace._core.seeds import derive
 from headrace._loader.checkpoints.checkpoint import Checkpoint, Queue, decoded
@@ -91,16 +92,29 @@ def read_alone(state: Any) -> tuple[list[str], Checkpoint]:
         )
     if state.get("version") not in list(_FIELDS):
         raise other_version("checkpoint", state.get("version"), max(_FIELDS))
-    try:
+    with reporting_damage():
         saved_steps, found = _parsed(state)
         _check_numbers(found)
         if not all(isinstance(step, str) for step in saved_steps):
             raise ValueError("its steps are no text")
-    except CheckpointError:
+    return saved_steps, found
+
+
+@contextmanager
+def reporting_damage(what: object = "The checkpoint") -> Iterator[None]:
+    """Turn the errors that a missing or malformed field causes into a ``CheckpointError``."""
+    try:
+        yield
+    except HeadraceError:
         raise
     except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
-        raise CheckpointError(f"The checkpoint is damaged: {error}. Use an earlier one.") from error
-    return saved_steps, found
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise CheckpointError(f"{what} is damaged: {cause}. Use an earlier one.") from error
+
+
+def check_counts(*counts: object) -> None:
+    """Raise a ``ValueError`` unless these are whole numbers from 0 up."""
+    _within(0, sys.maxsize, *counts)
 
 
 def _without_batch_sizes(steps: list[str], count: int) -> list[str]:
@@ -130,7 +144,7 @@ def _migrated(content: dict[str, Any]) -> Checkpoint:
     slots, repeating = content.pop("slots", None), content.pop("repeating", False)
     rank, world_size = content["rank"], content["world_size"]
     _within(0, world_size, rank)
-    _within(0, sys.maxsize, content.get("position", 0))
+    check_counts(content.get("position", 0))
     _within(-inf, inf, content["seed"], content.setdefault("lanes", world_size))
     found = Checkpoint(**content, passes=content["epoch"], order=1)
     if slots is not None:
@@ -148,9 +162,7 @@ def _check_numbers(found: Checkpoint) -> None:
         _within(1, _MOST_LANES, found.lanes)
     _within(1, _MOST_LANES, found.world_size, found.order)
     _within(0, found.world_size, found.rank or 0)
-    _within(
-        0, sys.maxsize, found.epoch, found.steps, found.passes, found.turns, found.ring, found.position or 0
-    )
+    check_counts(found.epoch, found.steps, found.passes, found.turns, found.ring, found.position or 0)
     _within(-1, sys.maxsize, *(place for edge in found.sharding or () for place in edge))
     if not isinstance(found.files or "", str):
         raise ValueError("its list of files is no text")
@@ -164,7 +176,7 @@ def _check_numbers(found: Checkpoint) -> None:
         count, _ = (0, None) if known is None else known
         _within(0, found.lanes or 0, lane)
         _within(1, sys.maxsize, step)
-        _within(0, sys.maxsize, skip, count)
+        check_counts(skip, count)
 
 
 def _within(least: float, stop: float, *numbers: object) -> None:

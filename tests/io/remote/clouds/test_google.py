@@ -134,3 +134,12 @@ def test_default_workers_over_tls(tmp_path, monkeypatch):
     by_files, by_fsspec = done.stdout.splitlines() if not done.returncode else pytest.fail(done.stderr)
     assert by_files == str([(number, sys.version_info < (3, 14)) for number in range(8)])
     assert by_fsspec == str([(number, False) for number in range(8)])
+
+
+@pytest.mark.parametrize("pattern", ["odd", "od*"])
+@pytest.mark.parametrize("field", ["size", "generation"])
+def test_metadata_of_another_form_is_an_error_that_names_the_field(google, pattern, field):
+    google.put("odd", b"a")
+    google.server.fields["odd"] = {field: None}
+    with pytest.raises(hr.HeadraceError, match=f"gs://data/.*{field}"):
+        list(lines(google, pattern))

@@ -256,6 +256,16 @@ def test_the_formats_on_disk_are_still_read(server, tmp_path):
     assert note.read_text() == f'{{"key": "{origin}", "mtime_ns": {path.stat().st_mtime_ns}, "version": 1}}'
 
 
+@pytest.mark.parametrize("damage", [{"tag": "\ud800"}, {"tag": "a\nb"}, {"tag": 1}, {"size": "6"}])
+def test_a_part_whose_note_is_damaged_is_fetched_again(server, tmp_path, damage):
+    file = server.add("a.txt", b"abcdef", always=Cut(4))
+    with pytest.raises(hr.HeadraceError):
+        one(file.url, root=tmp_path)
+    note, file.always = tmp_path / ".a.txt.headrace-part.json", None
+    note.write_text(json.dumps(json.loads(note.read_text()) | damage))
+    assert one(file.url, root=tmp_path).read_bytes() == b"abcdef"
+
+
 def test_no_thread_outlives_a_download_or_its_failure(server, data, own_threads):
     one(server.add("a", data).url)
     with pytest.raises(requests.ConnectionError):

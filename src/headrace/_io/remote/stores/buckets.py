@@ -67,7 +67,8 @@ class Buckets:
             parts = [[Pattern.of(each) for each in expand_braces(pattern)] for pattern in patterns]
             fetch = partial(self._listing, [part for each in parts for part in each])
             name, former = (" ".join(map(each, patterns)) for each in (self.address, self.former_address))
-            rows = iter(keep(name, fetch, former) if keep else fetch(False))
+            kept = keep and keep(name, fetch, former)
+            rows = iter(kept if kept and _is_listing(kept, sum(map(len, parts))) else fetch(False))
             found = [
                 [(part.url(part.literal + end), Version(*rest)) for part in each for end, *rest in next(rows)]
                 for each in parts
@@ -104,6 +105,17 @@ class Buckets:
         if isinstance(file, StoredObject):
             file.parts = DOWNLOADED
         return file
+
+
+def _is_listing(rows: list[Any], patterns: int) -> bool:
+    """Say whether a kept listing has files for each pattern, in the form that ``Buckets._listing`` gives."""
+    import msgspec
+
+    try:
+        found = msgspec.convert(rows, list[list[tuple[str, int | None, str, str]]])
+    except (msgspec.ValidationError, UnicodeError):
+        return False
+    return len(found) == patterns and all(found)
 
 
 def _source(url: str, store: Any, version: Version, network: Network, listed_at: float) -> Source:

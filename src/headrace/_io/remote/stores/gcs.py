@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
+import msgspec
 import requests
 
 from headrace._core.imports import require
@@ -19,8 +19,26 @@ from headrace._io.remote.retries import attempt
 from headrace._io.remote.stores.filesystems import FileSystems, kept_across_forks
 from headrace._io.remote.stores.store import Store, StoredObject, check_range, split_url, until_cut
 
+T = TypeVar("T")
 _AS_STORED = {"Accept-Encoding": "gzip"}  # or the service decodes a gzipped object, and ignores Range
 _ZONAL = " zonal"  # ends the revision of an object that only gRPC can read
+
+
+class _Object(msgspec.Struct, rename="camel"):
+    """An object's metadata. The numbers come as text."""
+
+    name: str
+    size: int
+    generation: int
+    etag: str = ""
+    storage_class: str | None = None
+    content_encoding: str | None = None
+
+
+class _Page(msgspec.Struct, rename="camel"):
+    items: tuple[_Object, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    next_page_token: str | None = None
 
 
 class GCS(Store):
@@ -68,15 +86,17 @@ class GCS(Store):
 
         return _library("fsspec.asyn").sync(filesystem.loop, body)  # type: ignore[no-any-return]
 
-    def _ask(self, url: str, key: str, **query: str | None) -> Any:
-        return json.loads(self._get(url, self.address(url, key, **query))[0])
+    def _ask(self, url: str, key: str, kind: type[T], **query: str | None) -> T:
+        return msgspec.json.decode(
+            self._get(url, self.address(url, key, **query))[0], type=kind, strict=False
+        )
 
-    def describe(self, url: str) -> Any:
+    def describe(self, url: str) -> _Object:
         """Make one try for an object's metadata."""
         key, generation = _key_and_generation(url)
         if not key:
             raise FolderError(f"Cannot open {url}: it is a bucket. Add the name of an object.")
-        return self._ask(url, key, generation=generation)
+        return self._ask(url, key, _Object, generation=generation)
 
     def version(self, url: str) -> Version:
         return _version_in(attempt(url, self.network, lambda: self.describe(url)))
@@ -85,12 +105,12 @@ class GCS(Store):
         prefix = split_url(folder, "gs")[2]
         query: dict[str, Any] = {"prefix": prefix + start, "delimiter": "" if deep else "/", "pageToken": ""}
         while query["pageToken"] is not None:
-            page = attempt(folder, self.network, lambda: self._ask(folder, "", **query))
-            yield from ((name[len(prefix) : -1], None) for name in page.get("prefixes", ()))
-            for each in page.get("items", ()):
-                if not each["name"].endswith("/"):  # a console's marker for a folder
-                    yield each["name"][len(prefix) :], _version_in(each)
-            query["pageToken"] = page.get("nextPageToken") or None
+            page = attempt(folder, self.network, lambda: self._ask(folder, "", _Page, **query))
+            yield from ((name[len(prefix) : -1], None) for name in page.prefixes)
+            for each in page.items:
+                if not each.name.endswith("/"):  # a console's marker for a folder
+                    yield each.name[len(prefix) :], _version_in(each)
+            query["pageToken"] = page.next_page_token or None
 
     def read(self, url: str, version: Version, start: int, stop: int) -> list[bytes]:
         if version.revision.endswith(_ZONAL):
@@ -112,7 +132,7 @@ class PlainObject(StoredObject):
     def former_stamp(self) -> str | None:
         about = attempt(self.url, self.network, lambda: self.store.describe(self.url))
         is_same = _version_in(about) == self.version
-        return self.version._replace(tag=about["etag"]).stamp() if is_same else None
+        return self.version._replace(tag=about.etag).stamp() if is_same else None
 
 
 class EncodedObject(HttpFile):
@@ -142,16 +162,15 @@ def _key_and_generation(url: str) -> tuple[str, str]:
     return key, generation
 
 
-def _version_in(about: Mapping[str, Any]) -> Version:
+def _version_in(about: _Object) -> Version:
     """The tag is the ETag that the object had when it was written, since each edit of metadata gives another."""
-    size, generation = int(about["size"]), about["generation"]
-    if about.get("storageClass") == "RAPID":
-        return Version(size, about["etag"], generation + _ZONAL)
+    size, number, generation = about.size, about.generation, str(about.generation)
+    if about.storage_class == "RAPID":
+        return Version(size, about.etag, generation + _ZONAL)
     # An ETag is the generation and the metageneration, as a protocol buffer in base64.
-    number = int(generation)
     *low, high = (number >> shift & 127 for shift in range(0, number.bit_length() or 1, 7))
     tag = b64encode(bytes([8, *(128 | each for each in low), high, 16, 1])).decode()
-    return Version(None if about.get("contentEncoding") == "gzip" else size, tag, generation)
+    return Version(None if about.content_encoding == "gzip" else size, tag, generation)
 
 
 def _library(module: str) -> Any:
