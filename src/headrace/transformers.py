@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
-from inspect import signature
 from typing import Any
 
 from headrace._core.errors import UsageError
+from headrace._core.graph import signature
 from headrace._core.imports import is_installed, require
 from headrace._loader.loader import Loader
 from headrace._transformers.evaluation import Evaluation

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib import import_module
-from inspect import Parameter, signature
+from inspect import Parameter
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +17,7 @@ import cloudpickle
 
 from headrace._cli.output import one_line
 from headrace._core.errors import ArgumentError, HeadraceError, NotFoundError
+from headrace._core.graph import signature
 from headrace._core.map_pipe import is_map_pipe
 from headrace._core.pipe import is_pipe
 from headrace._loader.loader import Loader

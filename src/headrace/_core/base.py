@@ -215,10 +215,10 @@ class _ByValue:
     def __reduce__(self) -> tuple[Any, ...]:
         import pickle
 
-        import cloudpickle
+        from headrace._core.pickling import dumps
 
         with inside_cloudpickle():
-            return pickle.loads, (cloudpickle.dumps(self._value),)
+            return pickle.loads, (dumps(self._value),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> object:
         return deepcopy(self._value, memo)

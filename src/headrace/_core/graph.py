@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from itertools import islice
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from headrace._core.traits import Traits
+
+if TYPE_CHECKING:
+    from inspect import Signature
 
 N = TypeVar("N", bound="Node")
 _CONTAINERS = (list, tuple, set, frozenset, dict)
@@ -100,6 +104,17 @@ def function_name(fn: object) -> str:
     fn = unwrapped(fn)
     name = getattr(fn, "__name__", None)
     return name if isinstance(name, str) else type(fn).__name__
+
+
+def signature(fn: Callable[..., Any], *, follow_wrapped: bool = True) -> Signature:
+    """Like ``inspect.signature``, but annotations may name what is imported only for type checkers."""
+    import inspect
+
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(fn, follow_wrapped=follow_wrapped)
 
 
 def describe(node: Node) -> str:

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any, TypeAlias
 
 from headrace._core.errors import ArgumentError
-from headrace._core.graph import function_name
+from headrace._core.graph import function_name, signature
 from headrace._pipes.arguments import check_callable
 
 Columns: TypeAlias = Hashable | Sequence[Hashable]
@@ -21,8 +21,6 @@ def check_arity(fn: Function, input_col: Columns, argument: str = "fn", *, extra
     count = extra + (len(input_col) if isinstance(input_col, (list, tuple)) else 1)
     if type(fn) is FunctionType and fn.__code__.co_argcount == count and not fn.__code__.co_kwonlyargcount:
         return  # the usual case, without the cost of importing inspect
-    from inspect import signature
-
     try:
         parameters = signature(fn, follow_wrapped=False)
     except (TypeError, ValueError):  # such as int, which has none

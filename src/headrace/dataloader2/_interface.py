@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from inspect import signature
 from typing import Any, TypeAlias
 
 from headrace._core.errors import UsageError, warn
-from headrace._core.graph import Graph, Node
+from headrace._core.graph import Graph, Node, signature
 from headrace._core.pipe import IterDataPipe
 from headrace.dataloader2.graph import list_dps, replace_dp, traverse_dps
 from headrace.dataloader2.random import SeedGenerator

@@ -101,10 +101,10 @@ def pickled(value: object) -> bytes:
     """Return ``value`` as a pickle, by cloudpickle if plain pickle cannot store it."""
     with suppress(pickle.PicklingError, AttributeError, TypeError):
         return _dumps(pickle.Pickler, value)
-    import cloudpickle
+    from headrace._core.pickling import Pickler
 
     try:
-        return _dumps(cloudpickle.CloudPickler, value)
+        return _dumps(Pickler, value)
     except (pickle.PicklingError, TypeError) as error:
         raise ArgumentTypeError(
             f"DataLoader2 works on a copy, but this {type(value).__name__} cannot be pickled: {error}. "

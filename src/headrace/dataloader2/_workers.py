@@ -7,11 +7,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from headrace._core.cursor import Cursor, Run
 from headrace._core.errors import UsageError, invalidated
 from headrace._core.graph import Graph, Node, clone
+from headrace._core.pickling import dumps
 from headrace._core.pipe import IterDataPipe
 from headrace._core.seeds import derive
 from headrace._core.traits import Traits
@@ -125,7 +124,7 @@ class InWorkers(Elsewhere):
 
     def begin_epoch(self, seeds: SeedGenerator, iter_reset_fn: Reset | None) -> None:
         """Keep the epoch's seeds, and start the workers. Only by now has a later service sharded the pipe."""
-        self._seeds, self._iter_reset_fn = seeds, cloudpickle.dumps(iter_reset_fn)
+        self._seeds, self._iter_reset_fn = seeds, dumps(iter_reset_fn)
         if self._pool is None:
             self._reading = threading.Lock()  # a prefetch of the last pass may still be waiting for a worker
             self._may_divide = self._setup.reset_fn is None and iter_reset_fn is None

@@ -7,15 +7,14 @@ import pickle
 import sys
 from typing import Any
 
-import cloudpickle
-
 from headrace._core.base import inside_cloudpickle
 from headrace._core.errors import ArgumentTypeError
+from headrace._core.pickling import Pickler
 from headrace._io.streams.mapped_arrays import MappedArrays
 from headrace._loader.recipes import Recipe
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(Pickler):
     """Pickles memory-mapped arrays by path, and notes the classes of the main script."""
 
     def __init__(self, file: io.BytesIO, shares_files: bool) -> None:
