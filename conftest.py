@@ -2,8 +2,10 @@
 
 import gc
 import io
+import multiprocessing
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,9 @@ from support.clock import control_clocks
 import headrace as hr
 
 shell.clear_settings()
+if sys.version_info >= (3, 14):
+    # The fork server imports a program's script once for all workers. Here there is none.
+    multiprocessing.set_forkserver_preload(["pytest", "hypothesis", "headrace._loader.workers.launching"])
 
 settings.register_profile(
     "quick",
