@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import shell_settings
 from hypothesis import HealthCheck, settings
-from support import shell
 from support.clock import control_clocks
 
 import headrace as hr
 
-shell.clear_settings()
+shell_settings.clear_settings()
 if sys.version_info >= (3, 14):
     # The fork server imports a program's script once for all workers. Here there is none.
     multiprocessing.set_forkserver_preload(["pytest", "hypothesis", "headrace._loader.workers.launching"])
@@ -48,7 +48,9 @@ def small_heap():
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path_factory, monkeypatch):
     for name in list(os.environ):
-        if name in shell.DISPLAY or (name.startswith("HEADRACE_") and not name.startswith("HEADRACE_TEST_")):
+        if name in shell_settings.DISPLAY or (
+            name.startswith("HEADRACE_") and not name.startswith("HEADRACE_TEST_")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("HEADRACE_OUTAGE", "0")  # the tests of outages have a clock of their own

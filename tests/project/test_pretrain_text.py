@@ -11,9 +11,9 @@ from pathlib import Path
 from string import ascii_lowercase
 
 import pytest
+from shell_settings import tokenizer_on_the_hub
 from support import ROOT
 from support.servers.server import Server
-from support.shell import tokenizer_on_the_hub
 from support.small_tokenizers import reference_ids
 
 import headrace as hr

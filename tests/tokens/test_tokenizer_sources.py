@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cloudpickle
 import pytest
-from support.shell import tokenizer_on_the_hub
+from shell_settings import tokenizer_on_the_hub
 from support.small_tokenizers import built, byte_level, digit_parts, reference_ids, tool
 
 import headrace as hr

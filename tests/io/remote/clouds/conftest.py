@@ -1,6 +1,5 @@
 """Each cloud has ``root``, ``put(name, data)``, and ``options`` for ``hr.files``. Its client is on its defaults."""
 
-import os
 import uuid
 from types import SimpleNamespace
 
@@ -16,9 +15,6 @@ from headrace._io.remote import retries
 @pytest.fixture(autouse=True)
 def no_account(monkeypatch, tmp_path):
     """No login of the developer's is in reach, no metadata service is asked, and no usage is reported."""
-    for name in list(os.environ):
-        if name.startswith(("AZURE_", "FSSPEC_", "GCSFS_", "GOOGLE_", "HF_", "HUGGING", "STORAGE_EMULATOR")):
-            monkeypatch.delenv(name)
     settings = {"NO_GCE_CHECK": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": tmp_path / "hf"}
     for name, value in (settings | {"NETRC": tmp_path / "netrc"}).items():
         monkeypatch.setenv(name, str(value))

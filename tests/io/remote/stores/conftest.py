@@ -37,9 +37,6 @@ def s3(moto_port, monkeypatch):
     from moto.core import DEFAULT_ACCOUNT_ID
     from moto.s3.models import s3_backends
 
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "S3_", "FSSPEC_")):
-            monkeypatch.delenv(name)
     backend, bucket = s3_backends[DEFAULT_ACCOUNT_ID]["aws"], uuid.uuid4().hex
     backend.create_bucket(bucket, "us-east-1")
     with relay(moto_port) as between:
