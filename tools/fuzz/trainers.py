@@ -5,7 +5,7 @@ An input is ``[name, part]``. Neither has a checksum, so one that is well formed
 
 import json
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from support.unpickling import no_unpickling
 
@@ -37,7 +37,7 @@ def check(data: bytes) -> bool:
     except CheckpointError:
         return False
     # A mark's form is its steps' own affair.
-    return outcome(islice(pipe, 20), Exception if part["position"] else CheckpointError).whole
+    return outcome(islice(chain(pipe), 20), Exception if part["position"] else CheckpointError).whole
 
 
 def seeds() -> Iterator[bytes]:
