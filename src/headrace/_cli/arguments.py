@@ -15,6 +15,10 @@ from typing import Any, NoReturn
 
 from headrace._cli.output import FAILED, shown
 
+TARGET = """TARGET is script.py:NAME or module:NAME. NAME is a pipe, a Loader, or a function
+that returns one and needs no arguments. The script's __main__ block does not
+run, and what it prints goes to stderr."""
+
 
 class Parser(ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -64,7 +68,7 @@ def add_header(parser: ArgumentParser) -> None:
         default=[],
         type=_header,
         metavar="'NAME: VALUE'",
-        help="for http(s); repeatable",
+        help="send this with each http(s) request; repeatable",
     )
 
 

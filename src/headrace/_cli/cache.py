@@ -23,7 +23,8 @@ _SECONDS = {"h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
 _HELP = """list, verify or prune the cache
 
 The cache holds downloads, unpacked and mapped files, copies, indexes and samples.
-HEADRACE_HOME moves it. With no action, it is listed.
+HEADRACE_HOME moves it. With no action, it is listed. Folders of your own, such
+as a download's root or a dataset's, are never touched.
 
 examples:
   headrace cache
@@ -63,10 +64,15 @@ def add_to(commands: Any) -> None:
     add_command(actions, "list", list_, _LIST)
     add_command(actions, "verify", verify, _VERIFY)
     add = add_command(actions, "prune", prune, _PRUNE).add_argument
-    add("--older-than", type=_age, metavar="AGE", help="not used for so long: 12h, 30d, 8w")
-    add("--down-to", type=_size, metavar="SIZE", help="the least recently used, until so much is left: 50GB")
-    add("--damaged", action="store_true", help="what verify would report")
-    add("--all", action="store_true", help="everything")
+    add("--older-than", type=_age, metavar="AGE", help="select what was not used for so long: 12h, 30d, 8w")
+    add(
+        "--down-to",
+        type=_size,
+        metavar="SIZE",
+        help="select the least recently used, until so much is left: 50GB",
+    )
+    add("--damaged", action="store_true", help="select what verify would report")
+    add("--all", action="store_true", help="select everything")
     add("--dry-run", action="store_true", help="show what would be removed, and remove nothing")
 
 

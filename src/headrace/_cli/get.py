@@ -31,10 +31,12 @@ def add_to(commands: Any) -> None:
         "paths",
         nargs="+",
         metavar="URL",
-        help="http(s), s3:// and so on; it may hold a range, such as {00..15}",
+        help="http(s), s3:// and so on; it may hold a range, such as {00..15}, and a store's may be a glob",
     )
     for flag in ("--sha256", "--md5"):
-        parser.add_argument(flag, action="append", metavar="HEX", help="the digest; give one for each URL")
+        parser.add_argument(
+            flag, action="append", metavar="HEX", help="the digest; repeat it for each URL, in order"
+        )
     parser.add_argument(
         "--mirror", action="append", metavar="URL", help="a base URL that has the same file names; repeatable"
     )

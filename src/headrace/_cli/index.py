@@ -20,6 +20,7 @@ _HELP = """build the index that .indexed() needs
 Index files now, so that a program's .indexed() finds that done. An index is for
 one reader with its options: the one chosen for the files is printed. For any
 other, give the program's own pipe, as script.py:NAME or module:NAME.
+Every .indexed() in it is built.
 
 examples:
   headrace index data/shards
@@ -34,7 +35,13 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "paths", nargs="+", metavar="PATH", help="a file, folder, glob, URL or script.py:NAME"
     )
-    parser.add_argument("--as", dest="kind", choices=_kinds(), metavar="KIND", help=", ".join(_kinds()))
+    parser.add_argument(
+        "--as",
+        dest="kind",
+        choices=_kinds(),
+        metavar="KIND",
+        help=f"the reader to index for: {', '.join(_kinds())}",
+    )
 
 
 def _kinds() -> list[str]:

@@ -17,7 +17,8 @@ _HELP = """list the files in a folder, an archive or a URL
 List sizes and paths, in the order in which a pipeline reads them. A folder
 stands for all the files below it, and an archive for its members, without what
 tools leave behind, such as _SUCCESS. Each path that is printed can be given to ls
-or peek.
+or peek. Inside an archive, a path names a member or a folder, or is a mask in
+which * also matches /. A URL's query stays at the end.
 
 examples:
   headrace ls data

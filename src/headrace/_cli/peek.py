@@ -13,8 +13,8 @@ from headrace._io.formats.table import RECORDS, formats
 _HELP = """show the first records of a file, an archive or a URL
 
 Show the first records of a file, by its kind: lines, CSV rows, JSON lines,
-Parquet or Arrow rows, TFRecord examples, and MDS or webdataset samples. Other
-data is described.
+Parquet or Arrow rows, TFRecord examples, MDS or webdataset samples, or tokens.
+Other data is described. Long values are cut, but not with --json.
 Of a folder, a glob or an archive, the first files are shown. Compression is
 taken off, and no more of a file is read than that takes.
 
@@ -31,11 +31,24 @@ def add_to(commands: Any) -> None:
     parser = add_command(commands, "peek", peek, _HELP)
     parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
     parser.add_argument(
-        "-n", dest="count", type=count, default=5, metavar="N", help="how many records, and files (5)"
+        "-n",
+        dest="count",
+        type=count,
+        default=5,
+        metavar="N",
+        help="how many files to show, and records of each (5)",
     )
     kinds = [*(row.name for row in formats(RECORDS)), "samples", "members", "bytes"]
-    parser.add_argument("--as", dest="kind", choices=kinds, metavar="KIND", help=", ".join(kinds))
-    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="of text with no BOM (utf-8)")
+    parser.add_argument(
+        "--as",
+        dest="kind",
+        choices=kinds,
+        metavar="KIND",
+        help=f"read it as this, whatever it seems to be: {', '.join(kinds)}",
+    )
+    parser.add_argument(
+        "--encoding", default="utf-8", metavar="NAME", help="the encoding of text with no BOM (utf-8)"
+    )
     add_header(parser)
 
 

@@ -5,20 +5,18 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from headrace._cli.arguments import add_command, count
+from headrace._cli.arguments import TARGET, add_command, count
 from headrace._cli.output import say, say_json
 
 if TYPE_CHECKING:
     from headrace._insight.render.report import Report
 
-_TARGET = """TARGET is script.py:NAME or module:NAME. NAME is a pipe, a Loader, or a function
-that returns one. The script's __main__ block does not run."""
 _EXPLAIN = f"""show the plan of a pipeline, and its mistakes
 
 Show the steps of a pipeline, their lengths, where it is sharded, its buffers
 and caches, and what a resume reads again. No data is read.
 
-{_TARGET}
+{TARGET}
 
 examples:
   headrace explain train.py:pipe
@@ -30,7 +28,7 @@ _PROFILE = f"""run a pipeline, and show where the time goes
 Run a pipeline, and show each step's own time, the bottleneck and what to try.
 It ends with the epoch, or at the first limit. With none, that is 10 seconds.
 
-{_TARGET}
+{TARGET}
 
 examples:
   headrace profile train.py:pipe
@@ -41,8 +39,12 @@ examples:
 
 def add_to(commands: Any) -> None:
     plan = add_command(commands, "explain", explain, _EXPLAIN)
-    plan.add_argument("--workers", type=int, metavar="N", help="of each rank, for a pipe with no Loader")
-    plan.add_argument("--world-size", type=count, metavar="N", help="how many ranks, likewise")
+    plan.add_argument(
+        "--workers", type=int, metavar="N", help="plan for so many workers on each rank; not for a Loader"
+    )
+    plan.add_argument(
+        "--world-size", type=count, metavar="N", help="plan for so many ranks; not for a Loader"
+    )
     times = add_command(commands, "profile", profile, _PROFILE)
     times.add_argument("--items", type=count, metavar="N", help="stop after so many items")
     times.add_argument("--seconds", type=float, metavar="S", help="stop after so long")

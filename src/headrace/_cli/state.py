@@ -18,6 +18,7 @@ each source of a mix has given. It needs no pipe, and never unpickles.
 
 CHECKPOINT is a JSON file that holds Loader.state_dict(), or a list with that of
 each rank, at any depth; or a checkpoint folder of headrace.transformers.Trainer.
+With accelerate, Lightning or torch.save, also save the state with json.dump.
 
 examples:
   headrace state step-1000.json

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from headrace._cli.arguments import add_command, count
+from headrace._cli.arguments import TARGET, add_command, count
 from headrace._cli.checkpoint_files import checkpoints_in
 from headrace._cli.output import complain, say, say_json, say_table
 from headrace._core.errors import CheckpointError, redact
@@ -13,13 +13,16 @@ from headrace._core.errors import CheckpointError, redact
 if TYPE_CHECKING:
     from headrace._insight.trace.links import Origin
 
-_HELP = """show the files and lines of the steps after a checkpoint
+_HELP = f"""show the files and lines of the steps after a checkpoint
 
 Make the items that follow a checkpoint again, for all of its ranks, and show
 where each sample came from. With --file, show only the steps that saw that.
 
-TARGET is script.py:NAME or module:NAME, as for explain. CHECKPOINT is a JSON
-file that holds Loader.state_dict(), or a trainer's folder, as for state.
+{TARGET}
+Name a Loader if the job had uneven= or steps_per_epoch=.
+
+CHECKPOINT is a JSON file that holds Loader.state_dict(), or a trainer's folder,
+as for state. Steps count from 0 there.
 
 examples:
   headrace trace train.py:pipe step-1000.json --skip 234
@@ -30,11 +33,15 @@ examples:
 def add_to(commands: Any) -> None:
     parser = add_command(commands, "trace", trace, _HELP)
     parser.add_argument("target", metavar="TARGET", help="script.py:NAME or module:NAME")
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="of any rank")
+    parser.add_argument(
+        "checkpoint", metavar="CHECKPOINT", help="a JSON file or a trainer's folder, of any rank"
+    )
     parser.add_argument("--skip", type=int, default=0, metavar="N", help="pass over so many steps first (0)")
-    parser.add_argument("--count", type=count, default=1, metavar="N", help="how many steps (1)")
-    parser.add_argument("--file", metavar="NAME", help="a file's path, or the end of it")
-    parser.add_argument("--place", metavar="PLACE", help="a line, row or member of that file")
+    parser.add_argument("--count", type=count, default=1, metavar="N", help="how many steps to trace (1)")
+    parser.add_argument(
+        "--file", metavar="NAME", help="show only what is from this file; the end of its path is enough"
+    )
+    parser.add_argument("--place", metavar="PLACE", help="with --file, show only this line, row or member")
 
 
 def trace(arguments: Namespace) -> None:

@@ -29,13 +29,17 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "pattern", metavar="PATTERN", help="a path or a bucket's URL, with {:05} for the number"
     )
-    parser.add_argument("--max-size", metavar="SIZE", help="of a shard, before compression (default: 256MB)")
+    parser.add_argument("--max-size", metavar="SIZE", help="the most in a shard, before compression (256MB)")
     parser.add_argument("--max-count", type=count, metavar="N", help="the most items in a shard")
-    parser.add_argument("--workers", type=int, metavar="N", help="processes that write (default: 0)")
-    parser.add_argument("--seed", type=int, metavar="N", help="of the pipe's shuffles (default: 0)")
-    parser.add_argument("--version", metavar="TEXT", help="stands for input that the pipe does not show")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="how many processes write (0: only this one)"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="the seed of the pipe's shuffles (0)")
+    parser.add_argument(
+        "--version", metavar="TEXT", help="change it when input that the pipe does not show has changed"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace the shards of another job")
-    parser.add_argument("--dtype", metavar="TYPE", help="of token ids (default: uint32)")
+    parser.add_argument("--dtype", metavar="TYPE", help="the type of token ids (uint32)")
 
 
 def write(arguments: Namespace) -> None:

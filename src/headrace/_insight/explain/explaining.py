@@ -41,6 +41,10 @@ def explain(
 ) -> Report:
     """Report the plan of a pipe or a ``Loader``, and the usual mistakes in it. It reads and fetches no data.
 
+    The plan has each step's length, where lanes divide the items, the buffers, how warm the caches are, and what a
+    resume reads again. Each warning has a ``kind`` and a remedy. The report prints as text, draws itself in a
+    notebook, and has ``save(path)`` for an HTML page and ``to_dict()``.
+
     Args:
         pipe: A loader has its own workers and ranks.
         workers: For each rank, of the loader that is to run the pipe.

@@ -34,7 +34,11 @@ def profile(
 ) -> Report:
     """Run a copy of a pipe or a ``Loader``, and report each step's own time and what to try.
 
-    It ends with the epoch, or at the first limit. With no limit given, that is 10 seconds.
+    It ends with the epoch, or at the first limit. With no limit given, that is 10 seconds. The run is real, so it
+    fills caches. The report is used as that of ``explain`` is.
+
+    A step's own time leaves out the steps above it, and start-up such as imports. Reading or inflating a stream
+    counts for the step that reads it, and not for the one that opened it.
 
     Args:
         pipe: A loader is run on new workers like its own, from the start of its present epoch. Its own

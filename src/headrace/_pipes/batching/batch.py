@@ -52,6 +52,8 @@ def count_batches(items: int, batch_size: int, drop_last: bool) -> int:
 class Batcher(IterDataPipe[DataChunk[T]]):
     """Groups items into lists of ``batch_size``. The last may be short, unless ``drop_last``.
 
+    ``wrapper_class`` makes each batch of its list. With workers, each lane has its own last batch.
+
     >>> list(IterableWrapper(range(5)).batch(2))
     [[0, 1], [2, 3], [4]]
     """

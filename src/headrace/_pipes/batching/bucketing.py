@@ -34,7 +34,9 @@ _KEYS_FOR_LENGTH = (
 class BucketBatcher(IterDataPipe[Any]):
     """Shuffles pools of ``bucket_num`` buckets of ``batch_num`` batches, sorts each bucket, and batches.
 
-    ``sort_key`` takes a whole bucket and returns it reordered. Calling this returns a chain of pipes.
+    ``sort_key`` takes a whole bucket and returns it reordered. ``batch_size`` and ``drop_last`` are those of
+    ``batch``. With ``use_in_batch_shuffle=False``, the pools are shuffle buffers. Calling this returns a chain
+    of pipes. For batches within a budget of tokens or seconds, use ``batch_by_length``.
 
     >>> list(IterableWrapper([3, 0, 2, 1]).bucketbatch(2, sort_key=sorted))
     [[0, 1], [2, 3]]
@@ -91,8 +93,9 @@ class _LengthOfItem(float):
 class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
     """Fills batches up to ``max_token_count``, always with the shortest of ``buffer_size`` waiting items.
 
-    Items whose length is outside ``min_len`` to ``max_len`` are dropped. Without ``max_len``, an item over
-    ``max_token_count`` is an error. With ``include_padding``, a batch costs its size times its longest item.
+    Items whose ``len_fn(item)`` is outside ``min_len`` to ``max_len`` are dropped. Without ``max_len``, an item
+    over ``max_token_count`` is an error. With ``include_padding``, a batch costs its size times its longest
+    item. A resume reads the epoch so far again, which that of ``batch_by_length`` does not.
 
     >>> list(IterableWrapper(["aaa", "b", "cc", "d"]).max_token_bucketize(4))
     [['b', 'd', 'cc'], ['aaa']]

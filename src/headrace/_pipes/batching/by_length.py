@@ -36,7 +36,9 @@ class LengthBatcher(RandomPipe[DataChunk[T]]):
     """Batches items of like lengths, so that a batch's size times its longest item is at most ``max_total``.
 
     It sorts a pool of items, cuts it into batches, and gives those in random order while it reads the next
-    pool. Each batch begins with its longest item. An item longer than ``max_total`` is an error.
+    pool. Each batch begins with its longest item. An item longer than ``max_total`` is an error, which
+    ``skip_errors`` covers. Shuffle above it too, so that the pools differ between epochs. A resume reads up to two
+    pools again.
 
     Args:
         max_total: The budget of a padded batch, in the unit of ``length``.

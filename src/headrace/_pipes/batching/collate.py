@@ -191,14 +191,17 @@ def numpy_collate(
 class Collator(Mapper[Any]):
     """Applies ``collate_fn``, or else ``conversion``, to each batch.
 
-    By default it stacks each field: into tensors if torch is installed, else into NumPy arrays. Samples
-    whose keys differ, at any depth, are an error.
+    By default it stacks each field: into tensors if torch is installed, else into NumPy arrays. Strings stay a
+    list. Samples whose keys differ, at any depth, are an error.
 
     Args:
-        pad: A number with which to fill up every array, tensor and list of numbers, at the end of each axis,
-            to the batch's largest. Or a dict with a number for each field that is to be padded.
-        lengths: With ``pad``, give the true lengths too. Those of a dict's field ``x`` are in ``x_lengths``, and
-            anything else becomes the pair ``(padded, lengths)``. With several axes, they are the whole shapes.
+        pad: A number with which to fill up every array, tensor and list of numbers, at the end of each axis, to
+            the batch's largest. It must fit the field's type. Beside ``input_ids``, ``labels`` gets -100, and
+            masks, positions and token types get 0. Or a dict with a number for each field that is to be padded:
+            a tuple's fields go by position, and nested fields take nested dicts.
+        lengths: With ``pad``, give the true lengths too. Those of a dict's field ``x`` are in ``x_lengths``,
+            and anything else becomes the pair ``(padded, lengths)``. With several axes, they are the whole
+            shapes. Pass False for ``model(**batch)``.
 
     >>> [batch["x"].tolist() for batch in IterableWrapper([{"x": 1}, {"x": 2}]).batch(2).collate()]
     [[1, 2]]

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Grouper(IterDataPipe[Any]):
-    """Collects items by key, and yields each group, or ``(key, group)`` with ``keep_key``.
+    """Collects items by ``group_key_fn(item)``, and yields each group, or ``(key, group)`` with ``keep_key``.
 
     A group leaves on reaching ``group_size``. When ``buffer_size`` items are held, the largest leaves;
     if it is smaller than ``guaranteed_group_size`` that is an error, or with ``drop_remaining`` it is
@@ -122,6 +122,8 @@ def join_with_newline(lines: list[str]) -> str:
 
 class ParagraphAggregator(IterDataPipe[tuple[str, Any]]):
     """Joins runs of ``(name, line)`` into ``(name, paragraph)``, splitting at empty lines and new names.
+
+    ``joiner`` makes a paragraph of its list of lines.
 
     >>> list(IterableWrapper([("a", "x"), ("a", "y"), ("a", ""), ("a", "z")]).lines_to_paragraphs())
     [('a', 'x\\ny'), ('a', 'z')]

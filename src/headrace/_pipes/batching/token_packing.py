@@ -30,6 +30,10 @@ class TokenPacker(IterDataPipe[Any]):
 
     A document may also be a dict of such arrays, all of one length, which gives rows that are dicts. In a field
     named ``labels``, each piece's first value becomes padding, so that it is not predicted from the piece before.
+    Every document needs the same fields, and any that is not one integer a token is an error.
+
+    Each lane packs its own documents, and so has its own last row. A resume reads about a row's documents again,
+    or with "best_fit" one buffer. Arrays are sliced and not copied, so a document may be a ``numpy.memmap``.
 
     Args:
         length: The number of tokens in a row.
@@ -40,11 +44,12 @@ class TokenPacker(IterDataPipe[Any]):
         pad: The token that fills up a row, or a dict with a value for any field. Unless it is named there,
             ``labels`` gets -100, and any other field 0.
         overlong: What becomes of a document that is longer than a row. "split" cuts it into pieces, "truncate"
-            keeps its beginning, and "drop" leaves it out.
+            keeps its beginning, and "drop" leaves it out. Its separator counts.
         drop_last: With "concat", drop the last row if it is not full.
         boundaries: Yield dicts of ``input_ids``, ``segment_ids`` (from 1 for the row's documents, 0 for
             padding) and ``position_ids`` (from 0 in each segment). With "transformers", rows instead have
-            ``labels`` and all that keeps documents apart in ``model(**batch)``, after ``.batch(n).collate()``.
+            ``labels`` and all that keeps documents apart in ``model(**batch)``, after ``.batch(n).collate()``:
+            ``position_ids``, ``use_cache=False`` and FlashAttention's offsets. Add no ``attention_mask``.
         buffer_size: How many documents "best_fit" arranges at a time.
 
     >>> documents = IterableWrapper([[1, 2, 3], [4, 5], [6]])

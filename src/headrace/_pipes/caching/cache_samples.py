@@ -27,12 +27,15 @@ _TRAITS = Traits(
 class SampleCache(IterDataPipe[T]):
     """Keeps what the steps above make of each file, as the first epoch passes. Later epochs and runs skip them.
 
-    Those steps must work on one file at a time, and must not be random. The files may be shuffled. The order
-    and the checkpoints are the same whether the cache is cold, partly filled or warm.
-
-    Samples are kept under their file's version, the steps' code and settings, and ``version``: change that
-    when something else changes them, such as a library or a file that a function reads. They may hold plain
-    data, bytes, NumPy arrays and tensors.
+    - The steps must work on one file at a time, as readers, ``map``, ``filter``, ``decode``, ``tokenize`` and
+      ``skip_errors`` do, and must not be random. The files may be shuffled. Any other step is refused.
+    - Samples may hold plain data, bytes, NumPy arrays and CPU tensors. Nothing is pickled.
+    - They are kept under their file's version, the steps' code and settings, and ``version``. Change that when
+      something else changes them, such as a library or a file that a function reads.
+    - The order and the checkpoints are the same whether the cache is cold, partly filled or warm, but not the
+      same as without this step.
+    - A skipped error of bad data is kept, and counts in every epoch. Any other is tried again.
+    - Nothing is evicted, so use ``headrace cache prune``. On a nearly full disk it warns, and keeps no more.
 
     >>> _ = Path("a.txt").write_text("one\\ntwo\\n")
     >>> pipe = hr.files("a.txt").readlines(decode=True, return_path=False).map(print).cache_samples()

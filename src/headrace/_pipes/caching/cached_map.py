@@ -35,9 +35,11 @@ if TYPE_CHECKING:
 class CachedMapper(CachedStep):
     """Yields the path of the file that ``fn(source, target)`` writes for each file, calling it only once.
 
-    The result has its source's base name. It is kept under the function's qualified name and code, the
-    arguments of a ``functools.partial``, and ``version``: change that when something else changes the
-    result, such as a library or a file that the function reads. A lambda or a closure needs a ``name``.
+    ``fn`` gets two ``Path`` objects, and must write one file at ``target``. The result has its source's base
+    name. It is kept under the source's version, the function's qualified name and code, the arguments of a
+    ``functools.partial``, and ``version``: change that when something else changes the result, such as a
+    library or a file that the function reads. A lambda, closure, bound method or callable object needs a
+    ``name``.
 
     >>> def shout(source, target):
     ...     target.write_text(source.read_text().upper())

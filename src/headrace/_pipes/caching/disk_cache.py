@@ -37,9 +37,14 @@ _LOCKS_HELD = 32  # each takes a descriptor; processes with the same inputs all 
 class OnDiskCacheHolder(IterDataPipe[Any]):
     """Begins a cached section, which ``end_caching`` ends. An item's key is the path ``filepath_fn(item)``.
 
-    An item is cached if the files that it gave before are whole, or else if its key is a file that has
-    the digest ``hash_dict[key]`` and passes ``extra_check_fn``. With neither, files that other steps or
-    other code made are made again.
+    The steps of the section run only for items that are not cached, and must give ``(name, data)`` pairs. An
+    item is cached if the files that it gave before are whole, or else if its key is a file that has the digest
+    ``hash_dict[key]``, by ``hash_type`` "sha256" or "md5", and passes ``extra_check_fn(key)``. With neither,
+    files that other steps or other code made are made again. A folder is never a hit, and two inputs with one
+    key are an error.
+
+    A step that looks across inputs, such as ``batch`` or a pipe of your own, makes the section run once over
+    all the missing inputs, before the first path comes. Put a ``sharding_filter`` above or below the section.
 
     >>> section = IterableWrapper(["a"]).on_disk_cache("{}.txt".format).map(lambda name: (name, "text"))
     >>> list(section.end_caching(same_filepath_fn=True))
@@ -84,8 +89,9 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
 class EndOnDiskCacheHolder(IterDataPipe[str]):
     """Ends a cached section: writes its ``(name, data)`` items, and yields their paths, in the inputs' order.
 
-    A file goes to ``filepath_fn(name)``; with ``same_filepath_fn``, where ``on_disk_cache``'s function
-    says; or else to ``name``. ``timeout`` is how many seconds to wait for another process's work.
+    A file goes to ``filepath_fn(name)``; with ``same_filepath_fn``, where ``on_disk_cache``'s function says; or
+    else to ``name``. It is written as by ``save_to_disk``, whatever ``mode`` and ``skip_read`` say. One process
+    makes a file, and the others wait for up to ``timeout`` seconds, or without limit if it is None.
 
     >>> section = IterableWrapper(["pair"]).on_disk_cache().flatmap(lambda _: [("a", b"1"), ("b", b"2")])
     >>> list(section.end_caching(filepath_fn="out/{}.txt".format))

@@ -39,6 +39,8 @@ class Unpacker(CachedStep):
     """Extracts the members of each archive that match ``masks`` into the cache, and yields their paths.
 
     Masks are fnmatch patterns on a member's whole path, in which ``*`` crosses ``/``. No match is an error.
+    Links become files, absolute names and ``..`` are made relative, and what tools leave behind is left out. An
+    archive's members are all extracted before the first is yielded.
 
     >>> import zipfile
     >>> with zipfile.ZipFile("a.zip", "w") as archive:

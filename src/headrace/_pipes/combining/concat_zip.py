@@ -198,6 +198,8 @@ class MultiplexerLongest(IterDataPipe[T]):
 class SampleMultiplexer(IterDataPipe[T]):
     """Takes each item from a pipe chosen by weight, until all have ended.
 
+    ``seed`` makes the draws repeatable. ``hr.mix`` does the same, and can also repeat sources and count tokens.
+
     >>> sorted(SampleMultiplexer({IterableWrapper("ab"): 0.9, IterableWrapper("c"): 0.1}, seed=0))
     ['a', 'b', 'c']
     """

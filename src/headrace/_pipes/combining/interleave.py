@@ -32,8 +32,12 @@ class _OpenFile(NamedTuple):
 class Interleaver(IterDataPipe[T]):
     """Takes a record from each of ``n`` files in turn. When a file ends, the next one takes its place.
 
-    It goes after the reader, or after steps below the reader that take one item at a time. It also
+    It goes after the reader, or after ``webdataset``, ``prefetch`` or steps that take one item at a time, all
+    of which then run once for each file. ``shuffle``, ``batch`` and ``skip_errors`` go below it. It also
     interleaves the results of a ``flatmap``, and the members of a list of pipes or lists.
+
+    With ``.prefetch(16).interleave(n)``, each file is read on a thread of its own, which pays for large records
+    on a slow link. A resume opens only the files that were open.
 
     >>> _ = [Path(f"{name}.txt").write_text(f"{name}1\\n{name}2\\n") for name in "abc"]
     >>> list(hr.files("*.txt").readlines(decode=True, return_path=False).interleave(2))

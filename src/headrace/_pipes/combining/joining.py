@@ -47,7 +47,13 @@ class _Join(IterDataPipe[Any]):
 class IterKeyZipper(_Join):
     """Pairs each item with the item of ``ref_datapipe`` that has its key, buffering those passed over.
 
-    Past ``buffer_size`` the oldest is dropped, with a warning. None has no limit.
+    Args:
+        key_fn: Gives an item's key.
+        ref_key_fn: Gives that of an item of ``ref_datapipe``, if ``key_fn`` does not. A key with no match is an
+            error.
+        keep_key: Yield ``(key, pair)``.
+        buffer_size: Past so many waiting items the oldest is dropped, with a warning. None has no limit.
+        merge_fn: Takes the two items, and returns what to yield in place of their pair.
 
     >>> list(IterableWrapper(["a1", "b1"]).zip_with_iter(IterableWrapper(["b2", "a2"]), lambda s: s[0]))
     [('a1', 'a2'), ('b1', 'b2')]
@@ -126,7 +132,10 @@ class IterKeyZipper(_Join):
 
 
 class MapKeyZipper(_Join):
-    """Pairs each item with what ``map_datapipe`` holds for its key.
+    """Pairs each item with what ``map_datapipe`` holds for ``key_fn(item)``.
+
+    ``merge_fn(item, match)`` replaces the pair, and ``keep_key`` yields ``(key, pair)``. A missing key is an
+    error.
 
     >>> labels = hr.datapipes.map.SequenceWrapper({"a": 1})
     >>> list(IterableWrapper(["ab"]).zip_with_map(labels, lambda word: word[0]))

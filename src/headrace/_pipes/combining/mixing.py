@@ -28,17 +28,23 @@ def mix(
 ) -> IterDataPipe[T]:
     """Return a pipe that takes each item from a source drawn by weight. Each source keeps its order.
 
-    The draws are seeded as a shuffle's are. The weights may differ when a ``Loader`` resumes.
+    The draws are seeded as a shuffle's are, and a map pipe is read in order. A ``Loader`` divides each source among
+    its lanes, and each lane mixes its own shares. ``Loader.consumed()`` says what each source has given.
+
+    The weights and the schedule may differ when a ``Loader`` resumes, and each source goes on where it was. The
+    sources, their order and ``until`` must stay, so give the weight 0 to one that is to come in later.
 
     Args:
         weights: Each source with its weight, relative to the others. One with weight 0 is not read.
         until: "all" goes on with the sources that are left, and gives every item once. "first" ends when
-            a source runs out. "forever" starts that source again, with its shuffles seeded anew.
+            a source runs out. "forever" starts that source again, with its shuffles seeded anew, and a source
+            that stays empty is an error.
         by: Returns the size of an item, as ``len`` does of its tokens. The weights then count sizes, not
             items, and nothing is drawn: the source that is furthest behind its weight is next.
         schedule: ``{amount: weights}``. Those weights hold once the whole job has mixed that many items, or
             that much by ``by``. A source that a set of weights leaves out has weight 0 there. With "forever"
             the amount goes on across epochs, and with "all" each epoch follows the schedule from its start.
+            It cannot go with "first".
 
     >>> web, books = IterableWrapper(["w1", "w2", "w3"]), IterableWrapper(["b1"])
     >>> sorted(hr.mix({web: 0.8, books: 0.2}))

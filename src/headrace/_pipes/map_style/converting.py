@@ -199,10 +199,13 @@ class MapToIterConverter(ByIndex[T]):
 class Shuffler(ByIndex[T], RandomPipe[T]):
     """An iterable pipe over a random permutation of a map pipe's ``indices``, by default all.
 
-    After ``.indexed()`` the permutation takes constant memory and resumes at once.
+    After ``.indexed()``, ``hr.tokens`` or ``hr.image_folder`` the permutation takes constant memory and resumes at
+    once. If only maps and batches follow, a ``Loader`` deals it by position, so the number of workers changes
+    nothing, and a checkpoint resumes on any ranks and with any batch size.
 
     Args:
-        block_size: Shuffle blocks of this many neighbours, so that remote data comes in few requests.
+        block_size: Shuffle blocks of this many neighbours, so that remote data comes in few requests. About a
+            megabyte is a good block. Each lane then takes whole blocks.
         buffer_size: With ``block_size``, how many items are then mixed together. By default 16 blocks.
 
     >>> sorted(hr.datapipes.map.SequenceWrapper("abc").shuffle())

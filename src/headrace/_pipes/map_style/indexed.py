@@ -22,10 +22,19 @@ T = TypeVar("T")
 
 
 class Indexed(Catalogued[T]):
-    """Files, or the items of a reader of archives, lines, CSV, JSON lines or Parquet, with ``len()`` and ``[i]``.
+    """Files, or the items of a reader, as a map pipe with ``len()`` and ``[i]``.
 
-    The first use reads the files once, and keeps an index in the cache. ``.shuffle()`` is then global. Where
-    the items are the files of ``hr.files`` themselves, they are only listed.
+    The first use reads the files once, and keeps an index of each in the cache. ``.shuffle()`` is then global.
+
+    - It follows a fixed list of files, perhaps ``decompress``, and one reader: ``readlines``, ``parse_csv``,
+      ``parse_csv_as_dict``, ``parse_jsonl``, ``parse_parquet``, ``parse_arrow``, ``parse_mds``, or one of tars
+      or zips, perhaps with ``read_from_stream`` and ``webdataset``. Other steps go below it.
+    - It may also follow ``hr.files`` itself, with filters and ``read_from_stream``. The files are then only
+      listed.
+    - Compressed files, Parquet and Arrow get a decoded copy in the cache, which is as large as their data.
+      Other files are read in place, by ranges if they are remote.
+    - A new pipe indexes a changed file again. A change while a pipe is in use is an error, and so is a corrupt
+      file, whatever ``skip_errors`` says.
 
     >>> _ = Path("a.txt").write_text("zero\\none\\ntwo\\n")
     >>> lines = hr.files("a.txt").readlines(decode=True, return_path=False).indexed()

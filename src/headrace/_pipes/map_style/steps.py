@@ -155,7 +155,7 @@ class InMemoryCacheHolder(MapDataPipe[T]):
 
 
 class Batcher(MapDataPipe[DataChunk[T]]):
-    """Index i is the i-th batch.
+    """Groups items into batches of ``batch_size``, by index. The other arguments are those of the iterable ``batch``.
 
     >>> hr.datapipes.map.SequenceWrapper(range(5)).batch(2)[2]
     [4]
@@ -224,7 +224,7 @@ class _Combination(MapDataPipe[T]):
 
 
 class Concater(_Combination[T]):
-    """One pipe after another.
+    """Has the items of one pipe after those of another.
 
     >>> letters = hr.datapipes.map.SequenceWrapper("ab")
     >>> letters.concat(letters)[2]
@@ -267,7 +267,7 @@ class Concater(_Combination[T]):
 
 
 class Zipper(_Combination[tuple[Any, ...]]):
-    """Index i is the tuple of each pipe's item i.
+    """Has at each index the tuple of the pipes' items there. It is as long as the shortest.
 
     >>> letters = hr.datapipes.map.SequenceWrapper("ab")
     >>> letters.zip(letters.map(str.upper))[1]
@@ -297,7 +297,7 @@ class Zipper(_Combination[tuple[Any, ...]]):
 
 
 class UnZipper(MapDataPipe[Any]):
-    """Returns a pipe for each column, leaving out ``columns_to_skip``.
+    """Returns a pipe for each of ``sequence_length`` columns, leaving out ``columns_to_skip``.
 
     >>> letters, numbers = hr.datapipes.map.SequenceWrapper([("a", 1)]).unzip(2)
     >>> numbers[0]

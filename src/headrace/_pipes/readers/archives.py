@@ -113,8 +113,14 @@ class MemberReader(IterDataPipe[tuple[str, Stream]]):
 class ArchiveReader(MemberReader):
     """Yields the files in each tar, zip or rar, compressed or not. The content decides which it is.
 
-    ``masks`` are fnmatch patterns for a member's whole name, in which ``*`` also matches ``/``.
-    What tools leave behind, such as ``.DS_Store``, is left out unless a mask spells it out.
+    Each is ``(archive's path/member's name, stream)``. Streams stay readable after the iterator has moved on,
+    so they may be shuffled. ``read_from_stream`` right after this step is the fastest way to bytes.
+
+    - ``masks`` are fnmatch patterns for a member's whole name, in which ``*`` also matches ``/``. What tools
+      leave behind, such as ``.DS_Store``, is left out unless a mask spells it out.
+    - Links to files in the archive come as files. Any other link is an error at the archive's end.
+    - A truncated or corrupt archive is an error, never fewer members. Encrypted archives and 7z are refused.
+    - A resume inside a compressed tar decompresses that one archive again.
 
     >>> import zipfile
     >>> with zipfile.ZipFile("a.zip", "w") as archive:
@@ -159,6 +165,9 @@ class _OneKindLoader(MemberReader):
 class TarArchiveLoader(_OneKindLoader):
     """Yields the files in each tar. Compression is found from the content, whatever ``mode`` says.
 
+    It takes ``(path, binary stream)`` pairs, and gives them as ``load_from_archive`` does. ``length`` is what
+    ``len()`` reports.
+
     >>> import tarfile
     >>> _ = Path("b.txt").write_text("text")
     >>> with tarfile.open("a.tar.gz", "w:gz") as archive:
@@ -179,6 +188,9 @@ class TarArchiveLoader(_OneKindLoader):
 class ZipArchiveLoader(_OneKindLoader):
     """Yields the files in each zip. One that can be read only forwards is copied first.
 
+    It takes ``(path, binary stream)`` pairs, and gives them as ``load_from_archive`` does. ``length`` is what
+    ``len()`` reports.
+
     >>> import zipfile
     >>> with zipfile.ZipFile("a.zip", "w") as archive:
     ...     archive.writestr("b.txt", "text")
@@ -191,6 +203,9 @@ class ZipArchiveLoader(_OneKindLoader):
 
 class RarArchiveLoader(_OneKindLoader):
     """Yields the files in each rar. Needs rarfile and, for compressed members, unrar, unar or bsdtar.
+
+    It takes ``(path, binary stream)`` pairs, and gives them as ``load_from_archive`` does. ``length`` is what
+    ``len()`` reports.
 
     >>> empty = bytes.fromhex("526172211a0700 cf907300000d00000000000000 c43d7b00400700")
     >>> list(IterableWrapper([("a.rar", io.BytesIO(empty))]).load_from_rar())

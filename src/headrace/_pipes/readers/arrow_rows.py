@@ -28,7 +28,12 @@ _SHARD = re.compile(r"data-\d+-of-(\d+)\.arrow")
 class ArrowParser(FolderReader):
     """Yields a dict for each row of each Arrow IPC stream or file, or ``(name, dict)``, with only ``columns``.
 
-    Of a folder that ``save_to_disk`` of ``datasets`` wrote, it reads the files that ``load_from_disk`` would.
+    Its rows, ``return_path`` and partition columns are those of ``parse_parquet``. Values come as they are
+    stored, so a ``ClassLabel`` is its number. A stream without its end marker counts as truncated.
+
+    Of a folder that ``save_to_disk`` of ``datasets`` wrote, it reads the files that ``load_from_disk`` would,
+    if ``hr.files`` gives it that folder unfiltered. A missing shard is an error, and so is a folder of several
+    splits.
 
     >>> import pyarrow, pyarrow.feather
     >>> pyarrow.feather.write_feather(pyarrow.table({"n": [1, 2], "s": ["a", "b"]}), "a.arrow")

@@ -37,6 +37,8 @@ class HashChecker(IterDataPipe[tuple[str, Any]]):
     hashed as the consumer reads it, and raises at its end. Consecutive chunks with one name are one
     file: they pass as they come, but a file that fails never delivers its last chunk.
 
+    ``hash_type`` is "sha256" or "md5". With ``rewind=False``, a stream that can seek is left at its end.
+
     >>> digests = {"a": "900150983cd24fb0d6963f7d28e17f72"}
     >>> list(IterableWrapper([("a", b"ab"), ("a", b"c")]).check_hash(digests, "md5"))
     [('a', b'ab'), ('a', b'c')]

@@ -90,7 +90,9 @@ def _keeps_empty(cursor: Cursor, name: str) -> bool:
 
 
 class ChunkReader(IterDataPipe[tuple[str, bytes]]):
-    """Yields ``(name, chunk)`` for each file. An empty file gives one ``b""``, so it is not lost.
+    """Yields ``(name, chunk)`` for each ``chunk_size`` bytes of each file.
+
+    An empty file gives one ``b""``, so it is not lost.
 
     >>> list(IterableWrapper([("a", io.BytesIO(b"abc")), ("b", io.BytesIO())]).read_chunks(2))
     [('a', b'ab'), ('a', b'c'), ('b', b'')]

@@ -151,8 +151,18 @@ class _CSVReader(IterDataPipe[Any]):
 class CSVParser(_CSVReader):
     """Yields the rows of each file, as lists of strings. The other keywords are those of ``csv.reader``.
 
-    With no ``delimiter``, each file's own is used where that is clear. A title above the header or a stray
-    quote is an error. ``as_is=True`` reads just as ``csv.reader`` does. A blank line is ``[]``.
+    Each file's layout is judged from its first 50 lines. With no ``delimiter``, its own is used where that is
+    clear, and "auto" takes the likeliest. A title above the header, a last row of totals or a stray quote is an
+    error that names the way out. A blank line is ``[]``, and cells stay strings.
+
+    Args:
+        skip_lines: How many lines to leave out at the start of each file.
+        decode: It changes nothing, since rows are always text.
+        encoding: That of a file with no BOM.
+        errors: What becomes of bytes that do not decode, as for ``open``.
+        return_path: Yield ``(name, row)``.
+        as_tuple: Yield tuples.
+        as_is: Judge nothing, and read just as ``csv.reader`` does. An unclosed quote is still an error.
 
     >>> list(IterableWrapper([("a.csv", io.BytesIO(b'id;text\\n1;"a;b"'))]).parse_csv())
     [['id', 'text'], ['1', 'a;b']]
@@ -194,8 +204,9 @@ class CSVParser(_CSVReader):
 class CSVDictParser(_CSVReader):
     """Yields the rows of each file as dicts. The other keywords are those of ``csv.DictReader``.
 
-    Files are read as by ``parse_csv``. ``skip_lines`` counts the lines above the header. Lines with no values
-    are skipped, and a column name that comes twice is an error.
+    Files are read as by ``parse_csv``, whose arguments these are. ``skip_lines`` counts the lines above the
+    header. Lines with no values are skipped, and names lose the spaces round them. A name that comes twice is
+    an error, so pass ``fieldnames`` then.
 
     >>> list(IterableWrapper([("a.csv", io.BytesIO(b"id,text\\n1,a\\n"))]).parse_csv_as_dict())
     [{'id': '1', 'text': 'a'}]

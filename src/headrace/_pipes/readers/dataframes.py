@@ -41,7 +41,7 @@ class DataFrameMaker(IterDataPipe[Any]):
     """Yields a ``pyarrow.Table`` for every ``dataframe_size`` rows, which are dicts, tuples or single values.
 
     ``dtype`` is a pyarrow schema, and ``dtype_generator`` a function that returns one. Without a schema
-    the types are inferred for each table, and ``columns`` names the fields of tuples.
+    the types are inferred for each table, and ``columns`` names the fields of tuples. ``device`` must be the CPU.
 
     >>> rows = IterableWrapper([(1, "a"), (2, "b"), (3, "c")])
     >>> [table.to_pydict() for table in rows.dataframe(2, columns=["n", "s"])]
@@ -106,6 +106,7 @@ class ParquetDataFrameLoader(IterDataPipe[Any]):
     """Yields a ``pyarrow.Table`` for each row group of each Parquet file.
 
     Only ``columns`` are read, or else those of ``dtype``, a pyarrow schema to which each table is cast.
+    ``use_threads`` decodes the columns side by side, and ``device`` must be the CPU.
 
     >>> import pyarrow, pyarrow.parquet
     >>> pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2, 3]}), "a.parquet", row_group_size=2)

@@ -35,8 +35,10 @@ def extension(path: str) -> str:
 class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
     """Yields ``(path, decoded)``: the first ``handler(key_fn(path), data)`` that is not None, else the bytes.
 
-    With no handlers, it decodes text, integers, JSON, images, and those pickles and torch files that hold only
-    plain data. ``allow_pickle`` loads any pickle or torch file, **which can run any code**.
+    ``key_fn`` gives a path's extension by default. With no ``handlers``, it decodes text, integers such as
+    ``.cls``, JSON, images, and those pickles and torch files that hold only plain data. Images become RGB
+    floats from 0 to 1, channels first. ``allow_pickle`` loads any pickle or torch file, **which can run any
+    code**. For whole samples, audio and video, use ``decode``.
 
     >>> list(IterableWrapper([("a.cls", b"7"), ("a.json", b"[1]"), ("a.bin", b"raw")]).routed_decode())
     [('a.cls', 7), ('a.json', [1]), ('a.bin', b'raw')]

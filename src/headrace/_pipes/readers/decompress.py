@@ -156,6 +156,8 @@ class _OneCodecLoader(IterDataPipe[tuple[str, Stream]]):
 class XzFileLoader(_OneCodecLoader):
     """Yields ``(path without .xz, decompressed stream)``.
 
+    ``length`` is what ``len()`` reports.
+
     >>> import lzma
     >>> _ = Path("box.xz").write_bytes(lzma.compress(b"text"))
     >>> [(path, stream.read()) for path, stream in hr.files("box.xz").load_from_xz()]
@@ -167,6 +169,8 @@ class XzFileLoader(_OneCodecLoader):
 
 class Bz2FileLoader(_OneCodecLoader):
     """Yields ``(path without .bz2, decompressed stream)``.
+
+    ``length`` is what ``len()`` reports.
 
     >>> import bz2
     >>> _ = Path("a.txt.bz2").write_bytes(bz2.compress(b"text"))

@@ -50,9 +50,11 @@ class JsonParser(IterDataPipe[tuple[str, Any]]):
 
 
 class JsonLinesParser(IterDataPipe[Any]):
-    """Yields the value on each line of each file, or ``(name, value)``. Blank lines are skipped.
+    """Yields the value on each line of each file, or with ``return_path``, ``(name, value)``.
 
-    A line that is not one whole JSON value is an error that gives its number.
+    The values are those of ``json.loads``. Blank lines are skipped, and a line that is not one whole value is
+    an error that gives its number. ``encoding`` is that of a file with no BOM. Compressed files need
+    ``decompress`` first.
 
     >>> list(IterableWrapper([("a.jsonl", io.BytesIO(b'{"n": 1}\\n\\n{"n": 2}\\n'))]).parse_jsonl())
     [{'n': 1}, {'n': 2}]

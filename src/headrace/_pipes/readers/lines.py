@@ -63,7 +63,15 @@ def text_reading(label: Any, parsed: Parsed, text: Text | None, return_path: boo
 class LineReader(IterDataPipe[Any]):
     """Yields ``(name, line)`` for each line of each file, or the bare lines, and closes the file.
 
-    Blank lines are kept. The lines of a binary stream are bytes, unless ``decode`` is set.
+    Blank lines are kept. LF and CRLF end a line, and so does a lone CR in a file with no LF.
+
+    Args:
+        skip_lines: How many lines to leave out at the start of each file.
+        strip_newline: Take each line's end off.
+        decode: Give text. Otherwise the lines of a binary stream are bytes.
+        encoding: That of a binary stream with no BOM. A text stream keeps its own.
+        errors: What becomes of bytes that do not decode, as for ``open``.
+        return_path: With False, yield the bare lines.
 
     >>> texts = IterableWrapper([("a.txt", io.BytesIO(b"one\\r\\n\\r\\ntwo"))])
     >>> list(texts.readlines(decode=True, return_path=False))

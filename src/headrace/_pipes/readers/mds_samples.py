@@ -26,10 +26,14 @@ if TYPE_CHECKING:
 
 
 class MdsParser(FolderReader):
-    """Yields a dict for each sample of each Mosaic shard, compressed or not, or ``(name, dict)``.
+    """Yields a dict for each sample of each Mosaic shard, compressed or not, as ``MDSWriter`` wrote it.
 
-    Only ``columns`` are decoded. JPEG and PNG images stay bytes. A ``pkl`` column may hold only plain data,
-    unless ``allow_pickle`` loads any pickle, **which can run any code**.
+    Only ``columns`` are decoded, and ``return_path`` yields ``(name, dict)``. JPEG and PNG images stay bytes. A
+    ``pkl`` column may hold only plain data, unless ``allow_pickle`` loads any pickle, **which can run any
+    code**. Brotli and Snappy are refused.
+
+    If ``hr.files`` gives it a folder unfiltered, a shard that is there both compressed and not is read once.
+    One that ``index.json`` names but is missing is an error, and so is one that it does not name.
 
     >>> about = b'{"format": "mds", "version": 2, "column_names": ["n"], '
     >>> about += b'"column_encodings": ["uint8"], "column_sizes": [1]}'

@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
 
 class ParquetParser(RowReader):
-    """Yields a dict for each row of each Parquet file, or ``(name, dict)``. Only ``columns`` are read.
+    """Yields a dict for each row of each Parquet file, or with ``return_path``, ``(name, dict)``.
 
-    Folders such as ``label=cat`` right above a file are columns too, with text as their values.
+    Only ``columns`` are read, by ranges if the file is remote, and a dot picks a field of a struct. The values
+    are those of pyarrow's ``to_pylist``. Folders such as ``label=cat`` right above a file are columns too, with
+    text as their values. A resume decodes the current row group again.
 
     >>> import pyarrow, pyarrow.parquet
     >>> pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2], "s": ["a", "b"]}), "a.parquet")

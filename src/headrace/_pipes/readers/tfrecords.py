@@ -39,7 +39,8 @@ class TFRecordLoader(IterDataPipe[Example]):
 
     A file may be compressed, as with TensorFlow's GZIP or ZLIB.
     Numbers come as 1-D tensors, or as NumPy arrays if torch is not installed; bytes come as a list.
-    ``spec`` maps the names to keep to ``(shape, dtype)``, of which either may be None.
+    ``spec`` maps the names to keep to ``(shape, dtype)``, of which either may be None. A shape may
+    have one -1, and without a dtype the values come as nested lists. ``length`` is what ``len()`` reports.
 
     >>> file = bytes.fromhex("0f000000000000006d532b090a0d0a0b0a016e12061a040a020102f180d647")
     >>> records = IterableWrapper([("a.tfrecord", io.BytesIO(file))]).load_from_tfrecord()

@@ -45,7 +45,8 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
 
     Names with no dot, the folder ``__meta__``, and what macOS adds (``._*``, ``.DS_Store``) are skipped. A
     sample whose members are not adjacent, or that has one twice, is an error. With ``allow_pieces``, each
-    piece of it is a sample.
+    piece of it is a sample. So shuffle and interleave only below this step. A ``skip_errors`` below it drops a
+    sample that has lost a member, and the last one before the cut in a truncated shard.
 
     >>> list(IterableWrapper([("a/1.jpg", "image"), ("a/1.seg.png", "mask"), ("a/2.jpg", "")]).webdataset())
     [{'__key__': 'a/1', '.jpg': 'image', '.seg.png': 'mask'}, {'__key__': 'a/2', '.jpg': ''}]

@@ -58,6 +58,8 @@ class _OpenResult(NamedTuple):
 class ShuffledFlatMapper(RandomPipe[T]):
     """Like ``flatmap``, but holds ``buffer_size`` results open and takes each element from a random one.
 
+    ``fn`` and ``input_col`` are those of ``flatmap``.
+
     >>> sorted(IterableWrapper([[1, 2], [3, 4]]).shuffled_flatmap())
     [1, 2, 3, 4]
     """

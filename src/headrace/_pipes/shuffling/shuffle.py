@@ -69,8 +69,14 @@ class RandomPipe(IterDataPipe[T]):
 class Shuffler(RandomPipe[T]):
     """Shuffles through a buffer: each new item displaces a random one, and the rest leave at the end.
 
-    With no more than ``buffer_size`` items, every order is equally likely. If no ``buffer_size`` is given, a
-    listing of files or a sequence is permuted whole, however long it is.
+    Each pass has a new order, which under a ``Loader`` follows from its seed and the epoch. A resume reads up
+    to four buffers again, so put costly steps below it.
+
+    Args:
+        buffer_size: With no more items than this, every order is equally likely. If it is left out, a listing
+            of files, a list, a range or an array is permuted whole, also through ``filter``, ``concat``,
+            ``header`` and the openers. After any other step, such as a reader or a ``map``, it is 10,000.
+        unbatch_level: How many levels of lists to open first, as ``unbatch`` does.
 
     >>> sorted(IterableWrapper(range(5)).shuffle())
     [0, 1, 2, 3, 4]

@@ -144,8 +144,9 @@ def _cuts_files(source: Iterable[Any]) -> bool:
 class Saver(IterDataPipe[str]):
     """Writes each ``(name, data)`` to ``filepath_fn(name)``, or to ``name``, and yields the path.
 
-    Data is bytes, text (written as UTF-8) or a stream. A file appears whole or not at all. Two names
-    with one path are an error, since one file would be lost.
+    Data is bytes, text, a stream or an iterable of chunks, and consecutive chunks with one name are one file.
+    Text is written as UTF-8, whatever ``mode`` says. A file appears whole or not at all, and replaces that of
+    an earlier pass. Two names with one path are an error, since one file would be lost.
 
     >>> list(IterableWrapper([("a", "one "), ("a", "file")]).save_to_disk(filepath_fn="out/{}.txt".format))
     ['out/a.txt']

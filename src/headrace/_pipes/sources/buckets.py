@@ -24,7 +24,8 @@ class S3FileLister(IterDataPipe[str]):
     """Yields, sorted, the URL of every object whose URL begins with each ``s3://bucket/prefix``.
 
     ``masks`` are fnmatch patterns on the whole URL. ``S3_ENDPOINT_URL`` or ``AWS_ENDPOINT_URL`` names a
-    store other than Amazon's.
+    store other than Amazon's. ``request_timeout_ms`` and ``region`` go to the client, and
+    ``length`` is what ``len()`` reports.
 
     >>> len(IterableWrapper(["s3://bucket/train/"]).list_files_by_s3(masks="*.tar", length=64))
     64
@@ -61,6 +62,7 @@ class S3FileLoader(IterDataPipe[tuple[str, Any]]):
     """Yields ``(url, stream)`` for each ``s3://bucket/key``. A stream seeks, and fetches as it is read.
 
     ``buffer_size`` is the most bytes that one request asks for. ``multi_part_download`` changes nothing.
+    ``request_timeout_ms`` and ``region`` go to the client.
 
     >>> len(IterableWrapper(["s3://bucket/a.tar", "s3://bucket/b.tar"]).load_files_by_s3())
     2
@@ -104,6 +106,8 @@ class _OnAIStore(IterDataPipe[Any]):
 
 class AISFileLister(_OnAIStore):
     """Yields, sorted, every object under each ``provider://bucket/prefix`` of the cluster at ``url``.
+
+    ``length`` is what ``len()`` reports.
 
     >>> len(IterableWrapper(["ais://bucket/train/"]).list_files_by_ais("http://localhost:8080", length=64))
     64

@@ -46,10 +46,13 @@ def download(
 ) -> IterDataPipe[str]:
     """Return a pipe of the local paths of one URL or several: verified, resumable and cached.
 
+    Each file is fetched when its turn comes, by one process, and gets its name only once it is whole and verified.
+    After a failure, the next run fetches only the rest. Two URLs with one name in one ``root`` are an error.
+
     Args:
         urls: http(s) URLs, links to Google Drive, or fsspec URLs such as ``s3://``. The last may be brace
             ranges, globs, or folders that end with ``/``.
-        sha256: A digest in hex, or ``{url: digest}``.
+        sha256: A digest in hex, or ``{url: digest}``. If any is given, every URL needs one.
         md5: The same.
         mirrors: Base URLs that have the same file names, for a host that is dead or has the wrong file.
         root: A folder to keep the files in, as ``root/<name>``. By default they go to the cache.

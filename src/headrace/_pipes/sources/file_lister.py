@@ -104,7 +104,7 @@ class FileLister(IterDataPipe[str]):
 
     ``masks`` are fnmatch patterns on the base name. The order is always the sorted one, so
     ``non_deterministic`` changes nothing. What tools leave behind, such as ``_SUCCESS``, is left out unless a
-    mask spells it out.
+    mask spells it out. ``abspath`` makes the paths absolute, and ``length`` is what ``len()`` reports.
 
     >>> _ = Path("a.txt").write_text(""), Path("b.csv").write_text("")
     >>> [Path(path).name for path in FileLister(".", "*.txt")]

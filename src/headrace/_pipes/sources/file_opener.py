@@ -45,7 +45,7 @@ def open_each(
 class FileOpener(IterDataPipe[tuple[str, Any]]):
     """Yields ``(path, stream)`` for each path. ``mode`` is "r", "t" or "rt" for text, "b" or "rb" for bytes.
 
-    Text is UTF-8 on every platform, unless ``encoding`` or a BOM says otherwise.
+    Text is UTF-8 on every platform, unless ``encoding`` or a BOM says otherwise. ``length`` is what ``len()`` reports.
 
     >>> _ = Path("a.txt").write_text("hello")
     >>> [(path, stream.read()) for path, stream in IterableWrapper(["a.txt"]).open_files("b")]

@@ -46,7 +46,8 @@ class _IoPathPipe(IterDataPipe[T]):
 class IoPathFileLister(_IoPathPipe[str]):
     """Yields, sorted, the files and folders directly in each root. A root that is a file is yielded itself.
 
-    ``masks`` are fnmatch patterns on the whole path or on its last part.
+    ``masks`` are fnmatch patterns on the whole path or on its last part. ``pathmgr`` is the iopath ``PathManager``
+    to use, and ``handler`` a ``PathHandler`` to register with it.
 
     >>> _ = Path("a.txt").write_text(""), Path("b.csv").write_text("")
     >>> [Path(path).name for path in IoPathFileLister(".", "*.txt")]
@@ -83,6 +84,8 @@ class IoPathFileLister(_IoPathPipe[str]):
 class IoPathFileOpener(_IoPathPipe[tuple[str, Any]]):
     """Yields ``(path, stream)`` for each path. ``mode`` is "r" for text or "rb" for bytes.
 
+    ``pathmgr`` and ``handler`` are those of ``IoPathFileLister``.
+
     >>> _ = Path("a.txt").write_text("hello")
     >>> [(path, stream.read()) for path, stream in IterableWrapper(["a.txt"]).open_files_by_iopath()]
     [('a.txt', 'hello')]
@@ -104,6 +107,8 @@ class IoPathFileOpener(_IoPathPipe[tuple[str, Any]]):
 
 class IoPathSaver(_IoPathPipe[str]):
     """Like ``Saver``, but a file that exists is left as it is, so that workers may race to write it.
+
+    ``pathmgr`` and ``handler`` are those of ``IoPathFileLister``.
 
     >>> list(IterableWrapper([("a.txt", "first")]).save_by_iopath())
     ['a.txt']

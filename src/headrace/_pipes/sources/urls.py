@@ -102,6 +102,8 @@ class GDriveReader(_UrlReader):
 class OnlineReader(_UrlReader):
     """``GDriveReader`` for links to Google Drive, and ``HttpReader`` for all others.
 
+    The arguments are those of ``HttpReader``.
+
     >>> urls = IterableWrapper(["https://drive.google.com/uc?id=1AbC", "https://example.org/a.txt"])
     >>> len(urls.read_from_remote())
     2

@@ -132,6 +132,8 @@ class FullSync(IterDataPipe[T]):
 class ShardingRoundRobinDispatcher(IterDataPipe[T]):
     """Marks all above it as running once: ``DataLoader2`` deals its items to the workers in turn.
 
+    ``sharding_group_filter`` must be ``SHARDING_PRIORITIES.MULTIPROCESSING``.
+
     >>> list(IterableWrapper(range(3)).sharding_round_robin_dispatch(SHARDING_PRIORITIES.MULTIPROCESSING))
     [0, 1, 2]
     """

@@ -130,7 +130,9 @@ class RoundRobinDemux(SharedSource):
 class Forker(IterDataPipe[Any]):
     """Every child sees every item, copied if ``copy`` is "shallow" or "deep". Each reads its streams afresh.
 
-    One instance returns the source itself, not in a list.
+    It returns ``num_instances`` children, which share one pass; for 1, the source itself. What one has read
+    ahead waits for the others, and more than ``buffer_size`` waiting items is a ``BufferError``. A negative
+    size has no limit. A second ``iter()`` of one child starts a new pass for all.
 
     >>> first, second = IterableWrapper(range(3)).fork(2)
     >>> list(first), list(second)
@@ -151,6 +153,9 @@ class Forker(IterDataPipe[Any]):
 class UnZipper(IterDataPipe[Any]):
     """Each child takes one column of the items, leaving out ``columns_to_skip``.
 
+    Items have ``sequence_length`` columns. The children share a pass and a ``buffer_size``, as those of
+    ``fork`` do.
+
     >>> letters, numbers = IterableWrapper([("a", 1), ("b", 2)]).unzip(2)
     >>> list(letters), list(numbers)
     (['a', 'b'], [1, 2])
@@ -169,6 +174,8 @@ class UnZipper(IterDataPipe[Any]):
 
 class Demultiplexer(IterDataPipe[Any]):
     """``classifier_fn`` gives each item's child by number. With ``drop_none``, None drops the item.
+
+    The ``num_instances`` children share a pass and a ``buffer_size``, as those of ``fork`` do.
 
     >>> even, odd = IterableWrapper(range(5)).demux(2, lambda n: n % 2)
     >>> list(even), list(odd)
@@ -189,6 +196,8 @@ class Demultiplexer(IterDataPipe[Any]):
 
 class RoundRobinDemultiplexer(IterDataPipe[Any]):
     """Deals the items to the children in turn. Each knows its length without reading anything.
+
+    The ``num_instances`` children share a pass and a ``buffer_size``, as those of ``fork`` do.
 
     >>> first, second = IterableWrapper(range(5)).round_robin_demux(2)
     >>> len(first), len(second)

@@ -135,8 +135,9 @@ class Split(IterDataPipe[T]):
 class RandomSplitter(IterDataPipe[Any]):
     """Returns a pipe for each key of ``weights``, or only ``target``'s. Together they have every item once.
 
-    Every pass and loader makes the same split, since a shuffle above it keeps one order. For a new order in
-    each epoch, shuffle the split.
+    With one ``seed``, every pass and loader makes the same split, since a shuffle above it keeps one order. For
+    a new order in each epoch, shuffle the split. ``total_length`` is needed if the source has no length. Each
+    split reads all of the source, in every worker, so for large data split the indices of ``.indexed()``.
 
     >>> train, valid = IterableWrapper(range(10)).random_split({"train": 0.7, "valid": 0.3}, seed=0)
     >>> list(valid)

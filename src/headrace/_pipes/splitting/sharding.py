@@ -26,6 +26,10 @@ class SHARDING_PRIORITIES(IntEnum):
 class ShardingFilter(IterDataPipe[T]):
     """Keeps every n-th item, once ``apply_sharding`` has said which. Until then it keeps them all.
 
+    A loader divides the items among its workers and ranks here, and all above it runs whole in each.
+    ``hr.Loader`` finds such a place by itself if there is none. With ``sharding_group_filter``, only that group
+    divides them.
+
     >>> shard = IterableWrapper(range(10)).sharding_filter()
     >>> shard.apply_sharding(3, 1)
     >>> list(shard)

@@ -54,6 +54,8 @@ _ON_THREADS = Traits(
 class BatchMapper(IterDataPipe[T]):
     """Calls ``fn`` on lists of ``batch_size`` items, and yields the elements of each result.
 
+    With ``input_col``, the lists hold only those columns of the items.
+
     >>> list(IterableWrapper(range(5)).map_batches(lambda batch: batch[::-1], 2))
     [1, 0, 3, 2, 4]
     """
@@ -94,7 +96,9 @@ class BatchMapper(IterDataPipe[T]):
 class ThreadPoolMapper(WithGenerator[T]):
     """Like ``map``, on a pool of threads, up to ``scheduled_tasks`` items ahead.
 
-    With ``rng``, ``fn`` gets the generator that ``map`` would give it, whichever thread calls it.
+    The order is kept. ``input_col``, ``output_col`` and ``rng`` are those of ``map``, and ``max_workers`` and
+    other keywords go to ``ThreadPoolExecutor``. The global generators cannot be seeded on threads, so only
+    draws on the generator of ``rng`` are the same after a resume.
 
     >>> list(IterableWrapper(range(3)).threadpool_map(str, max_workers=2))
     ['0', '1', '2']
@@ -189,7 +193,8 @@ class ThreadPoolMapper(WithGenerator[T]):
 class BatchAsyncMapper(IterDataPipe[Any]):
     """Awaits ``async_fn`` for each item, a batch at a time and ``max_concurrency`` at once.
 
-    It yields the results, or with ``flatten=False`` a list of them for each batch.
+    It yields the results in order, or with ``flatten=False`` a list of them for each ``batch_size`` items.
+    ``input_col`` and ``output_col`` are those of ``map``.
 
     >>> async def double(number):
     ...     return 2 * number

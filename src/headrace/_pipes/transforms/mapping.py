@@ -176,6 +176,8 @@ class Mapper(WithGenerator[T]):
 class Filter(IterDataPipe[T]):
     """Keeps the items for which ``filter_fn`` returns True, and closes the streams in the others.
 
+    With ``input_col``, the function gets only those columns. It must return a ``bool``.
+
     >>> list(IterableWrapper(range(5)).filter(lambda n: n % 2 == 0))
     [0, 2, 4]
     """
@@ -216,6 +218,8 @@ class Filter(IterDataPipe[T]):
 
 class FlatMapper(IterDataPipe[T]):
     """Yields the elements of what ``fn`` returns for each item; with no ``fn``, those of the item.
+
+    With ``input_col``, the function gets only those columns. A resume expands the current item again.
 
     >>> list(IterableWrapper(["a b", "c"]).flatmap(str.split))
     ['a', 'b', 'c']

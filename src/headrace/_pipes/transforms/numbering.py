@@ -49,7 +49,7 @@ class _Numbering(_ByPosition[T]):
 
 
 class Enumerator(_Numbering[tuple[int, T]]):
-    """Yields ``(index, item)``.
+    """Yields ``(index, item)``, counting from ``starting_index``.
 
     >>> list(IterableWrapper("ab").enumerate(1))
     [(1, 'a'), (2, 'b')]
@@ -152,6 +152,8 @@ class Sampler(IterDataPipe[Any]):
 
 class Header(_ByPosition[T]):
     """Yields the first ``limit`` items, or all if it is None, and reads no further.
+
+    Below the sharding point, each lane gives that many.
 
     >>> list(IterableWrapper(range(100)).header(3))
     [0, 1, 2]

@@ -125,6 +125,8 @@ def pin_memory_fn(data: Any, device: Any = None) -> Any:
 class PinMemory(Prefetcher[T]):
     """Moves items into page-locked memory, two ahead, for faster copies to a GPU. It needs CUDA.
 
+    It calls ``pin_memory_fn(item, device)`` on a thread.
+
     >>> try:
     ...     items = list(IterableWrapper([1, 2]).pin_memory())
     ... except RuntimeError:  # there is no GPU here

@@ -53,7 +53,7 @@ def _keeping(item: Any, indices: list[Any], listed: bool) -> Any:
 
 
 class Dropper(_Reshaper):
-    """Removes one index or key, or a list of them, from each item.
+    """Removes ``indices``, which is one index or key or a list of them, from each item.
 
     >>> list(IterableWrapper([(1, 2, 3)]).drop(1))
     [(1, 3)]

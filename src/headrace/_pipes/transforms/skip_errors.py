@@ -33,9 +33,17 @@ class TooManyErrors(HeadraceError, RuntimeError):
 class ErrorSkipper(IterDataPipe[T]):
     """Leaves out each sample that fails in a step above, and the rest of each corrupt file.
 
-    Each skip is logged by the ``headrace`` logger. If ``limit`` is a whole number, one more than that, in a lane
-    and epoch, raises. A fraction such as 0.05 is the share of the samples that may fail, also below ``batch``.
-    It raises once so many more have failed in the epoch that chance cannot account for it.
+    Each skip is logged by the ``headrace`` logger. What fails goes whole, so put this above ``batch`` and below
+    ``webdataset``.
+
+    Some errors always raise, since a skip would lose good data or put it out of step: those of the network, of
+    the machine and of a listing, those on one side of a ``zip`` or inside ``on_disk_cache``, and those of your
+    own ``__iter__``. A file that is gone (404) is skipped.
+
+    Args:
+        limit: A whole number is the most for each lane and epoch. A fraction such as 0.05 is the share of the
+            samples that may fail: it raises once chance cannot account for the excess, and the first 20 always
+            pass. You may raise the limit and go on from a checkpoint.
 
     >>> list(IterableWrapper(["1", "two", "3"]).map(int).skip_errors(1))
     [1, 3]
