@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
+from numbers import Number
 from types import FunctionType
 from typing import Any, TypeAlias
 
@@ -44,6 +45,13 @@ def single_column(input_col: Columns, output_col: Columns) -> Any:
     if len(output_col) != 1:
         raise ArgumentError(f"output_col must be a single column, not {output_col!r}.")
     return output_col[0]
+
+
+def is_record(item: object) -> bool:
+    """Say whether ``len(item)`` counts fields, and so is no measure of its size."""
+    if isinstance(item, tuple):
+        return not all(isinstance(each, Number) for each in item)
+    return type(item) is not list and isinstance(item, Mapping)
 
 
 def on_columns(fn: Function, input_col: Columns) -> Function:

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import UserDict
 from itertools import islice
 
 import numpy as np
@@ -111,3 +112,9 @@ def test_a_checkpoint_is_refused_under_another_measure():
     source = IterableWrapper(["a", "bb"])
     with pytest.raises(hr.CheckpointError):
         hr.Loader(hr.mix({source: 1}, by=len)).load_state_dict(hr.Loader(hr.mix({source: 1})).state_dict())
+
+
+@pytest.mark.parametrize("record", [UserDict(input_ids=[1, 2, 3]), ("a.txt", b"a line")])
+def test_len_never_counts_the_fields_of_a_record(record):
+    with pytest.raises(ValueError, match="Say what to measure"):
+        list(hr.mix({IterableWrapper([(1, 2), record]): 1}, by=len))

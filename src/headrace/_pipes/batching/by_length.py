@@ -18,6 +18,7 @@ from headrace._core.seeds import derive, drain_randomly
 from headrace._core.traits import Buffer, Replay, Traits
 from headrace._pipes.arguments import check_callable, check_sizes
 from headrace._pipes.batching.batch import DataChunk
+from headrace._pipes.columns import is_record
 from headrace._pipes.shuffling.shuffle import RandomPipe
 
 T = TypeVar("T")
@@ -215,13 +216,9 @@ def _measurer(length: Callable[[Any], Any] | str | int) -> Callable[[Any], Any]:
 
 def _size(value: Any) -> int:
     """Return ``len(value)``, unless that would count a record's fields."""
-    kind = type(value)
-    if kind is not list and (
-        isinstance(value, Mapping)
-        or (isinstance(value, tuple) and not all(isinstance(each, Number) for each in value))
-    ):
+    if is_record(value):
         raise ArgumentTypeError(
-            f"batch_by_length would take the number of a {kind.__name__}'s fields for its length. {_SAY_WHAT}"
+            f"batch_by_length would take the number of a {type(value).__name__}'s fields for its length. {_SAY_WHAT}"
         )
     return len(value)
 

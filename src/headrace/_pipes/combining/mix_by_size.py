@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from heapq import heapify, heappop, heapreplace
 from math import fsum, inf
@@ -14,6 +14,7 @@ from headrace._core.errors import ArgumentError, ArgumentTypeError, UsageError
 from headrace._core.graph import function_name
 from headrace._core.pipe import IterDataPipe
 from headrace._core.traits import Traits
+from headrace._pipes.columns import is_record
 from headrace._pipes.combining.mix import UNREAD, Mixer, Source, end_all
 from headrace._pipes.combining.mix_schedule import Shares, Stages
 
@@ -89,6 +90,7 @@ class SizeMixer(Mixer[T]):
             if source.tally is not None:
                 source.tally.size.watch([list(key)], partial(getattr, account, "size"))
         empty, stages = 0, Stages(cursor)
+        checked_kind: type | None = None
         while not all(source.ended for source in sources[: history.width(key, draws)]):
             plan, change = history.at(key, draws)
             so_far = _mixed(accounts), [source.ended for source in sources]
@@ -113,8 +115,9 @@ class SizeMixer(Mixer[T]):
                 except Exception as error:
                     cursor.failed(error, item)
                     continue
-                if type(size) is not int or size < 0 or isinstance(item, dict):
+                if type(size) is not int or size < 0 or type(item) is not checked_kind:
                     size = self._checked(size, item)
+                    checked_kind = None if self.by is len and isinstance(item, tuple) else type(item)
                 if (empty := 0 if size else empty + 1) > _MOST_EMPTY_ITEMS and self.until == "forever":
                     raise UsageError(
                         f"Source {number} of a mix gave {_MOST_EMPTY_ITEMS:,} items of size 0 in a row, so it can "
@@ -132,9 +135,10 @@ class SizeMixer(Mixer[T]):
                 yield item
 
     def _checked(self, size: Any, item: T) -> float:
-        if self.by is len and isinstance(item, Mapping):
+        if self.by is len and is_record(item):
             raise ArgumentError(
-                f"mix(by=len) would count the {len(item)} keys of a dict. Say what to measure, as in "
+                f"mix(by=len) would count the {size} {'fields' if isinstance(item, tuple) else 'keys'} of a "
+                f"{type(item).__name__}. Say what to measure, as in "
                 'by=lambda sample: len(sample["input_ids"]).'
             )
         if hasattr(size, "item"):  # a scalar of NumPy or torch

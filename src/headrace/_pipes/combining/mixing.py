@@ -40,7 +40,8 @@ def mix(
             a source runs out. "forever" starts that source again, with its shuffles seeded anew, and a source
             that stays empty is an error.
         by: Returns the size of an item, as ``len`` does of its tokens. The weights then count sizes, not
-            items, and nothing is drawn: the source that is furthest behind its weight is next.
+            items, and nothing is drawn: the source that is furthest behind its weight is next. ``len`` of a
+            dict, or of a tuple of fields, is an error.
         schedule: ``{amount: weights}``. Those weights hold once the whole job has mixed that many items, or
             that much by ``by``. A source that a set of weights leaves out has weight 0 there. With "forever"
             the amount goes on across epochs, and with "all" each epoch follows the schedule from its start.
