@@ -27,6 +27,7 @@ from support.topologies import write_shards
 import headrace as hr
 from headrace._cache import inventory
 from headrace._cache.samples import logs
+from headrace._cache.samples.step_keys import value_digest
 from headrace._cli import main
 from headrace.datapipes.iter import IterableWrapper
 from headrace.testing import check_resume
@@ -334,6 +335,19 @@ def test_the_key_has_the_code_and_all_that_it_is_given():
         cool()
         assert [list(cached(way(by))) for by in (2, 3, 2)] == [[0, 2], [0, 3], [0, 2]]
         assert len(log_files()) == 2
+
+
+def test_the_key_tells_slices_of_a_memmap_apart():
+    np.save("ids.npy", np.arange(8))
+    ids = np.load("ids.npy", mmap_mode="r")
+    keys = [value_digest(part) for part in (ids[:4], ids[4:], ids[::2], ids[:4])]
+    assert keys[0] == keys[3] and len(set(keys)) == 3
+
+
+def test_the_key_has_all_of_an_arrow_table():
+    pa = pytest.importorskip("pyarrow")
+    keys = [value_digest(pa.table({"a": [0] * 50 + [middle] + [0] * 50})) for middle in (1, 2, 1)]
+    assert keys[0] == keys[2] != keys[1]
 
 
 def test_the_key_has_a_compiled_tokenizer_that_a_function_holds():

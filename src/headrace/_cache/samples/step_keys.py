@@ -10,6 +10,7 @@ import dis
 import enum
 import hashlib
 import os
+import pickle
 import re
 import sys
 from collections import ChainMap, UserDict, UserList, deque
@@ -30,6 +31,7 @@ _NOT_SETTINGS |= {"_freshness", "_home", "_section"}  # of a cache_samples above
 _OF_TORCH_MODULES = {"_modules", "_parameters", "_buffers"}
 _CHANGING = {"add", "append", "appendleft", "clear", "extend", "pop", "put", "setdefault", "update"}
 _MODULES_OF_DATA = {"array", "json", "string", "textwrap", "uuid"}
+_MODULES_WITH_REPRS = {"datetime", "decimal", "fractions", "operator", "pyarrow"}
 _SCALARS = (bool, int, float, complex, range, slice)
 
 
@@ -97,10 +99,10 @@ class _Description:
             return content
         if package == "headrace" and isinstance(digest := getattr(value, "digest", None), str):
             return digest
-        if package in ("operator", "datetime", "decimal", "fractions", "pyarrow") and " at 0x" not in repr(
-            value
-        ):
-            return repr(value)
+        if package == "pyarrow" and hasattr(value, "nbytes"):  # its repr leaves out most values
+            return self.of(pickle.dumps(value))
+        if package in _MODULES_WITH_REPRS and " at 0x" not in (shown := repr(value)):
+            return shown
         is_data = package in _MODULES_OF_DATA or kind.__name__ in ("Namespace", "SimpleNamespace")
         if isinstance(value, Node) or (package in sys.stdlib_module_names and not is_data):
             return code_digest(value)  # a lock, a logger or a file says nothing of the samples
@@ -191,13 +193,11 @@ def _content_of(value: Any) -> object:
     if type(value).__name__ in ("dtype", "device") or type(value).__module__ == "numpy.dtypes":
         return str(value)
     if type(value).__name__ == "memmap" and value.filename:  # it may be far larger than memory
-        return [
-            str(value.dtype),
-            value.shape,
-            str(value.filename),
-            value.offset,
-            os.path.getmtime(value.filename),
-        ]
+        whole = value
+        while hasattr(whole.base, "ctypes"):  # a slice keeps the offset of the array that it is cut from
+            whole = whole.base
+        start, path = value.offset + value.ctypes.data - whole.ctypes.data, str(value.filename)
+        return [str(value.dtype), value.shape, value.strides, path, start, os.path.getmtime(path)]
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = (value.float() if value.is_floating_point() else value).to_dense().numpy()
