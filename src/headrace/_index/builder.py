@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from threading import Event, Thread
-from typing import TypeVar
+from functools import partial
+from threading import Event
+from typing import Any, TypeVar
 
 from headrace._cache.downloads.progress import progress
 from headrace._cache.fs.locks import Lock, LockTimeoutError
 from headrace._cache.layout import make_key
+from headrace._core.concurrency.thread_pool import ThreadPool
 from headrace._core.settings import Limits
 from headrace._index.folders import IndexFolder
 from headrace._index.formats.base import Format, Part, StoredIndex
@@ -122,36 +124,23 @@ class Builder:
 
     def _each(self, work: Callable[[Origin], T], origins: Sequence[Origin], threads: int) -> list[T]:
         """Return ``work(origin)`` for each. An error stops the others."""
-        if min(threads, len(origins)) <= 1:
-            return [work(origin) for origin in origins]
-        results: dict[int, T] = {}
-        errors: dict[int, BaseException] = {}
-        waiting = iter(list(enumerate(origins)))
 
-        def run() -> None:
-            for number, origin in waiting:
-                if self._stop.is_set():
-                    return
-                try:
-                    results[number] = work(origin)
-                except _Stopped:
-                    return
-                except BaseException as error:
-                    errors[number] = error
-                    self._stop.set()
+        def run(origin: Origin) -> Any:
+            try:
+                with suppress(_Stopped):  # the error that has stopped it is raised in its turn
+                    return None if self._stop.is_set() else work(origin)
+            except BaseException:
+                self._stop.set()
+                raise
 
-        workers = [Thread(target=run, name="headrace-index", daemon=True) for _ in origins[:threads]]
+        pool = ThreadPool(threads if min(threads, len(origins)) > 1 else 0)
         try:
-            for thread in workers:
-                thread.start()
-            for thread in workers:
-                thread.join()
+            return [job.result() for job in [pool.submit(partial(run, origin)) for origin in origins]]
         except BaseException:
             self._stop.set()  # each ends at its next read
             raise
-        if errors:
-            raise errors[min(errors)]
-        return [results[number] for number in range(len(origins))]
+        finally:
+            pool.shutdown()
 
 
 def _any_remote(origins: Sequence[Origin]) -> bool:

@@ -23,6 +23,7 @@ from headrace._cache.inventory import CacheEntry, remove_unless_locked, temporar
 from headrace._cache.layout import place
 from headrace._index.index_file import Facts, is_sound, read_facts
 from headrace._index.origins import Origin
+from headrace._io.archives.split import Joined
 
 
 def entries(home: str) -> list[CacheEntry]:
@@ -73,7 +74,11 @@ class IndexFolder:
     def _is_current(self, facts: Facts) -> bool:
         if facts["version"] != self._origin.version:
             return False
-        if "sample" not in facts and isinstance(root := self._origin.root, CopySource) and root.remote:
+        if (
+            "sample" not in facts
+            and isinstance(root := self._origin.root, (CopySource, Joined))
+            and root.remote
+        ):
             return True  # to look for a version would begin a download
         return facts.get("sample") == self._origin.sample()
 
