@@ -130,6 +130,21 @@ def test_a_flac_that_was_written_to_a_pipe():
         decoded("flac", with_flac_length(0)[:-300])
 
 
+def test_a_flac_of_no_length_that_is_cut_in_the_header_of_a_frame():
+    data = with_flac_length(0)
+    first = data.index(b"\xff\xf8")
+    third = data.index(data[first : first + 4] + b"\2")
+    for kept in range(1, 9):
+        with pytest.raises(hr.HeadraceError, match="truncated|corrupt"):
+            decoded("flac", data[: third + kept])
+
+
+def test_a_whole_flac_of_no_length_may_end_as_a_frame_begins():
+    clips = ((n, sound_of(tone(length=n), "flac")) for n in range(100, 5000))
+    length, data = next(clip for clip in clips if clip[1].endswith(b"\xff"))
+    assert len(samples("flac", data[:21] + bytes([data[21] & 0xF0, 0, 0, 0, 0]) + data[26:])) == length
+
+
 @pytest.mark.parametrize("suffix", ["mp3", "flac", "wav"])
 def test_tags_round_the_sound(suffix):
     data = b"ID3\3\0\0\0\0\1\2" + b"\xff" * 130 + sound(suffix) + b"TAG" + b"x" * 125

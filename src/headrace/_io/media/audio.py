@@ -6,6 +6,7 @@ FLAC and MP3 go to miniaudio, which is the fastest at FLAC and prints nothing. T
 from __future__ import annotations
 
 import io
+import re
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,7 @@ SUFFIXES = ("wav", "wave", "flac", "mp3", "ogg", "oga", "opus")
 _RATES = range(1000, 1_536_001)  # outside them a header is corrupt, and a resampler's filters grow huge
 _BLOCK = 1 << 16
 _UNKNOWN_LENGTH = (1 << 63) - 1
+_FLAC_HEADER_CUT, _FLAC_HEADER_BYTES = re.compile(rb"\xff([\xf8\xf9]|\Z)"), 16
 
 
 def check_installed() -> None:
@@ -93,7 +95,7 @@ def _flac(data: bytes, limits: Limits) -> tuple[Any, int]:
     try:
         # A frame that fails its checksum is passed over, which shows only against a stated length.
         if not (length := flac.totalPCMFrameCount):
-            return _by_libsndfile(data, limits)
+            return _flac_of_no_length(data, limits)
         samples = _room(length + 1, flac.channels, limits)
         found = lib.ma_dr_flac_read_pcm_frames_f32(flac, length + 1, ffi.from_buffer("float[]", samples))
         if found > length:
@@ -102,6 +104,19 @@ def _flac(data: bytes, limits: Limits) -> tuple[Any, int]:
         return samples[:length], flac.sampleRate
     finally:
         lib.ma_dr_flac_close(flac)
+
+
+def _flac_of_no_length(data: bytes, limits: Limits) -> tuple[Any, int]:
+    """libsndfile finds any cut within a frame, but for one in its header. That shows as bytes that add nothing."""
+    samples, rate = _by_libsndfile(data, limits)
+    if stub := _FLAC_HEADER_CUT.search(data, len(data) - _FLAC_HEADER_BYTES):
+        try:
+            before = len(_by_libsndfile(data[: stub.start()], limits)[0])
+        except MediaError:  # they were the end of a whole frame
+            before = None
+        if before == len(samples):
+            raise truncated("it ends within the header of a frame")
+    return samples, rate
 
 
 def _mp3(data: bytes, start: int, limits: Limits) -> tuple[Any, int]:
