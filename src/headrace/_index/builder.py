@@ -20,6 +20,7 @@ from headrace._index.index_file import Facts, IndexFile
 from headrace._index.origins import Origin, codecs_over
 from headrace._index.writer import IndexWriter
 from headrace._io.placeholders import HEAD, refuse_placeholder
+from headrace._io.streams.local import wait_out_the_tick
 
 T = TypeVar("T")
 _LOCAL_THREADS, _REMOTE_THREADS = 8, 16
@@ -100,7 +101,7 @@ class Builder:
 
     def _build(self, origin: Origin, folder: IndexFolder, name: str, reached: Callable[[int], None]) -> Facts:
         for watch in origin.watches:
-            watch.wait_out_the_tick()
+            wait_out_the_tick(watch.mtime)
         folder.drop_outdated()
         try:
             with IndexFile(folder.path_of(name)) as index:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from contextlib import suppress
 from typing import Any
 from zlib import crc32
@@ -55,12 +54,6 @@ class Watch:
             raise changed(self.name) from None
         if status.st_mtime_ns != self.mtime or status.st_size != self.size:
             raise changed(self.name)
-
-    def wait_out_the_tick(self) -> None:
-        """Wait until any write would change the mtime. One in the same tick of the clock would not."""
-        tick = 0.012 if self.mtime % 10**9 else 2.0
-        if 0 < (left := self.mtime / 1e9 + tick - time.time()) <= tick + 0.012:
-            time.sleep(left)
 
 
 class Origin:

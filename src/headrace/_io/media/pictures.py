@@ -10,8 +10,7 @@ from headrace._core.errors import LimitError
 from headrace._core.imports import is_installed, require
 from headrace._core.settings import Limits
 from headrace._io.media import jpeg
-from headrace._io.media.errors import PictureError as PictureError
-from headrace._io.media.errors import check_pixels
+from headrace._io.media.errors import PictureError, check_pixels
 
 # Pillow's formats, with their suffixes. No others are tried, since for some, such as EPS, it starts a program.
 _FORMATS = {

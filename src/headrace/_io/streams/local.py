@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import time
 from _thread import allocate_lock
 from collections.abc import Iterable
 from itertools import repeat
@@ -103,6 +104,13 @@ class FileSource(Source):
         pool.pop(id(self), None)
 
     __del__ = release
+
+
+def wait_out_the_tick(mtime: int) -> None:
+    """Wait until any write would change this mtime. One in the same tick of the clock would not."""
+    tick = 0.012 if mtime % 10**9 else 2.0
+    if 0 < (left := mtime / 1e9 + tick - time.time()) <= tick + 0.012:
+        time.sleep(left)
 
 
 def open_local(path: str) -> Source:

@@ -16,7 +16,7 @@ from headrace._io.formats.table import CODECS, kind_by_suffix
 from headrace._io.media import audio, video
 from headrace._io.media.containers import MediaError
 from headrace._io.media.decoders import BY_COLUMN, BY_SUFFIX, Decoder, Options, by_content, is_the_files
-from headrace._io.media.pictures import PictureError
+from headrace._io.media.errors import PictureError
 from headrace._io.placeholders import refuse_placeholder
 from headrace._io.streams.source import BytesSource
 from headrace._io.streams.stream import Stream

@@ -21,6 +21,7 @@ from headrace._io.media.resizing import Cropper, require_packages
 from headrace._io.placeholders import refuse_placeholder
 from headrace._pipes.arguments import check_sizes, same_length_as, settings
 from headrace._pipes.columns import with_result
+from headrace._pipes.media.fields import check_field, value_in
 from headrace._pipes.readers.decoding import UndecodableError
 from headrace._pipes.transforms.mapping import SeededByPosition
 
@@ -68,10 +69,7 @@ class ImageDecoder(SeededByPosition[Any]):
         ratio: Sequence[float] = _RATIO,
         resize: int | None = None,
     ) -> None:
-        if not isinstance(field, Hashable):
-            raise ArgumentTypeError(
-                f"field must be one key or index, not {field!r}. Use a step for each field."
-            )
+        check_field(field)
         if crop not in ("random", "center"):
             raise ArgumentError(f"crop must be 'random' or 'center', not {crop!r}.")
         if flip not in (True, False):
@@ -119,24 +117,12 @@ class ImageDecoder(SeededByPosition[Any]):
 
     def _key_in(self, item: Any) -> Any:
         field = self.field
-        if field is None:
-            return None
-        if isinstance(item, Mapping):
-            if field in item:
-                return field
-            if f".{field}" in item:
-                return f".{field}"
-            found = f"a sample with the fields {list(item)!r:.200}"
-        elif isinstance(item, (tuple, list)):
-            if isinstance(field, int) and -len(item) <= field < len(item):
-                return field
-            found = f"a {type(item).__name__} of length {len(item)}. Give the picture's index, such as 1"
-        else:
-            found = f"a value of type {type(item).__name__}. If that is the picture, pass field=None"
-        raise ArgumentError(f"decode_image found no field {field!r} in {found}.")
+        if field is not None and isinstance(item, Mapping) and field not in item and f".{field}" in item:
+            return f".{field}"
+        return field
 
     def _square(self, cropper: Cropper, item: Any, key: Any, words: Sequence[int]) -> Any:
-        data = _bytes_of(item if key is None else item[key])
+        data = _bytes_of(value_in(item, key, "decode_image", "picture"))
         if self.crop == "random":
             choose = partial(random_crop, scale=self.scale, ratio=self.ratio, words=words)
         else:

@@ -26,6 +26,7 @@ from headrace._io.remote.headers import with_headers
 from headrace._io.remote.network import Network, is_http, origin_of
 from headrace._pipes.arguments import check_sizes, same_length_as, settings
 from headrace._pipes.columns import with_result
+from headrace._pipes.media.fields import check_field, value_in
 
 if TYPE_CHECKING:
     from headrace._io.remote.http.links import Answer
@@ -102,10 +103,7 @@ class UrlFetcher(IterDataPipe[Any]):
         stores: Sequence[str] = (),
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(field, Hashable):
-            raise ArgumentTypeError(
-                f"field must be one key or index, not {field!r}. Use a step for each field."
-            )
+        check_field(field)
         if not (isinstance(concurrency, int) and isinstance(max_size, int)):
             raise ArgumentTypeError("concurrency and max_size must be whole numbers.")
         check_sizes(concurrency=concurrency, max_size=max_size)
@@ -223,21 +221,10 @@ class UrlFetcher(IterDataPipe[Any]):
                 yield rows.popleft(), queue.take()
 
     def _url_in(self, item: Any) -> tuple[Any, Exception | None]:
-        if self.field is None:
-            return item, None
-        if isinstance(item, Mapping):
-            if self.field in item:
-                return item[self.field], None
-            found = f"a sample with the fields {list(item)!r:.200}"
-        elif isinstance(item, (tuple, list)):
-            if isinstance(self.field, int) and -len(item) <= self.field < len(item):
-                return item[self.field], None
-            found = (
-                f"a {type(item).__name__} of length {len(item)}. Give the URL's index, and batch afterwards"
-            )
-        else:
-            found = f"a value of type {type(item).__name__}. If that is the URL, pass field=None"
-        return None, ArgumentError(f"fetch found no field {self.field!r} in {found}.")
+        try:
+            return value_in(item, self.field, "fetch", "URL"), None
+        except ArgumentError as error:
+            return None, error
 
     def _refusal(self, url: object) -> str | None:
         """Say why no request is made for ``url``, if none is."""

@@ -16,7 +16,8 @@ from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
 from headrace._core.traits import ONE_FOR_ONE
 from headrace._io.media.decoders import INTEGER, JSON, PICTURE, TEXT, Decoder, Options, is_the_files
-from headrace._io.media.pictures import PictureError, decode_picture
+from headrace._io.media.errors import PictureError
+from headrace._io.media.pictures import decode_picture
 from headrace._io.placeholders import refuse_placeholder
 from headrace._pipes.arguments import same_length_as
 from headrace._pipes.readers.reading import named_data

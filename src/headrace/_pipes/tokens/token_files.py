@@ -13,7 +13,7 @@ from headrace._core.traits import Traits
 from headrace._io.patterns import is_url
 from headrace._pipes.arguments import check_sizes
 from headrace._pipes.map_style.catalogued import Catalogued
-from headrace._pipes.peeking import Known, Refused, short_names
+from headrace._pipes.peeking import Known, refuse, short_names
 from headrace._pipes.readers.reading import PathLike
 from headrace._pipes.sources.files import Files, files
 
@@ -137,11 +137,7 @@ class TokenFiles(Catalogued[Any]):
 
     def _peek(self, known: Known) -> None:
         if any(map(is_url, self._files.patterns)):  # its length would take requests
-            vars(self)["_open"] = _refuse
-
-
-def _refuse() -> None:
-    raise Refused
+            vars(self)["_open"] = refuse
 
 
 def _whole(name: str, value: Any) -> int:

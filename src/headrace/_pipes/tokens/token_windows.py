@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ import numpy
 
 from headrace._core.errors import ArgumentError, ReadError
 from headrace._io.remote.ranges import fetch_ahead
-from headrace._io.streams.local import FileSource
+from headrace._io.streams.local import FileSource, wait_out_the_tick
 from headrace._io.streams.source import Source
 from headrace._io.url_names import public_name
 from headrace._pipes.batching.stacking import Allocate, empty_stack
@@ -72,7 +71,7 @@ class Windows:
             )
         self._is_remote = any(source.remote for source in self._others.values())
         self._local = lru_cache(_SOURCES_HELD)(partial(_local_source, self._paths, self._path_starts))
-        _wait_out_the_tick(max(self._mtimes))
+        wait_out_the_tick(max(self._mtimes))
 
     def item(self, index: int) -> Any:
         pieces = list(self._pieces(index))
@@ -236,10 +235,3 @@ def _fit(ids: Any) -> bool:
 
 def _local_source(paths: bytearray, starts: array[int], file: int) -> FileSource:
     return FileSource(os.fsdecode(bytes(paths[starts[file] : starts[file + 1]])))
-
-
-def _wait_out_the_tick(mtime: int) -> None:
-    """Wait until any write would change the newest mtime. One in the same tick of the clock would not."""
-    tick = 0.012 if mtime % 10**9 else 2.0
-    if 0 < (left := mtime / 1e9 + tick - time.time()) <= tick + 0.012:
-        time.sleep(left)

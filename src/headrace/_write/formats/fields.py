@@ -8,12 +8,11 @@ from numbers import Integral
 from typing import Any
 
 from headrace._core.imports import require
+from headrace._io.media.decoders import INTEGER, JSON, TEXT
 from headrace._io.media.pictures import SUFFIXES
 from headrace._write.formats.base import UnwritableError, as_array, is_array
 from headrace._write.formats.json_lines import to_json
 
-_TEXTS = {"txt", "text", "transcript"}
-_INTEGERS = {"cls", "cls2", "class", "count", "index", "inx", "id"}
 _PICTURES = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG", "webp": "WEBP", "tif": "TIFF", "tiff": "TIFF"}
 _OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True, "exact": True}}
 _MODES = {"PNG": ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"), "JPEG": ("L", "RGB"), "WEBP": ("RGB", "RGBA")}
@@ -35,9 +34,9 @@ def encoded(suffix: str, value: Any) -> tuple[str, bytes]:
         return encoded(suffix, value.read())
     kind = suffix.rpartition(".")[2].lower()
     is_picture = hasattr(value, "getbands")
-    if kind in ("json", "jsn"):
+    if kind in JSON.suffixes:
         return suffix, to_json(value)
-    if kind in _INTEGERS and _is_integer(value):
+    if kind in INTEGER.suffixes and _is_integer(value):
         return suffix, b"%d" % int(value)
     if kind in _PICTURES and (is_picture or is_array(value)):
         return suffix, _picture(value, _PICTURES[kind])
@@ -52,7 +51,7 @@ def encoded(suffix: str, value: Any) -> tuple[str, bytes]:
     if isinstance(value, str):
         if value.startswith("\ufeff"):  # readers of text take it off
             return suffix + ".json", to_json(value)
-        return suffix if kind in _TEXTS else suffix + ".txt", value.encode()
+        return suffix if kind in TEXT.suffixes else suffix + ".txt", value.encode()
     if is_picture:
         return suffix + ".png", _picture(value, "PNG")
     if is_array(value) and (value.ndim or as_array(value).dtype.kind not in "biu"):
