@@ -1,4 +1,4 @@
-"""The name that items have for a URL: without its secrets, since items are logged and saved."""
+"""The names in a URL: of its host, of its file, and of the URL itself without its secrets."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import re
 
 from headrace._core.seeds import derive
 
+_DRIVE_HOSTS = ("drive.google.com", "docs.google.com", "drive.usercontent.google.com")
+_LONGEST_NAME = 180  # bytes: file systems allow 255, and the cache adds to names
 _SECRET = (
     r"(x-(amz|goog|oss|obs|tos|bce)-|q-(sign-|ak|key-|header-|url-)).*|expires|policy|key-pair-id|sig|pass|pwd"
     r"|(aws|oss|google)?access_?(key)?_?id|hdn(ts|ea)|jwt|rlkey|resourcekey|temp_url_.*"
@@ -21,7 +23,7 @@ _EITHER = (
 
 
 def public_name(url: str) -> str:
-    """Return ``url`` without its password and signature. Any other path is returned as it is.
+    """Return ``url`` without its password and signature, as items have it. Any other path stays as it is.
 
     A value that may be a secret, or may choose the file, becomes a digest, so that names stay distinct.
 
@@ -49,3 +51,44 @@ def _harmless(query: str) -> str:
 
 def _digest(value: str) -> str:
     return value if re.fullmatch(r"~[\da-f]{16}", value) else f"~{derive(value):016x}"
+
+
+def host_of(url: str) -> str | None:
+    from urllib.parse import urlsplit
+
+    try:
+        return urlsplit(url).hostname
+    except ValueError:  # the request will say what is wrong with it
+        return None
+
+
+def origin_of(url: str) -> str:
+    """Return the scheme, host and port of an http(s) URL, in one spelling."""
+    scheme, _, rest = url.lower().partition("://")
+    host = re.split(r"[/?#\\]", rest, maxsplit=1)[0].rpartition("@")[2]
+    return f"{scheme}://{host.removesuffix(':443' if scheme == 'https' else ':80')}"
+
+
+def is_drive(url: str) -> bool:
+    return host_of(url) in _DRIVE_HOSTS
+
+
+def drive_id(url: str) -> str | None:
+    found = re.search(r"(?:/d/|[?&]id=)([\w-]+)", url)
+    return found and found[1]
+
+
+def name_in(url: str) -> str:
+    """Return the last part of the URL's path as a file name, or "" if it has none."""
+    from urllib.parse import unquote
+
+    path = re.split(r"[?#]", url)[0].partition("://")[2].partition("/")[2]
+    return safe_name(unquote(path.rstrip("/").rpartition("/")[2]))
+
+
+def safe_name(name: str) -> str:
+    """Return a name that stays inside its folder on any system and is not hidden, or ""."""
+    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", re.split(r"[/\\]", name)[-1]).strip(". ")
+    if re.match(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", name, re.IGNORECASE):  # devices on Windows
+        name = f"_{name}"
+    return name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore").lstrip(". ")

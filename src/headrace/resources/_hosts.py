@@ -8,7 +8,8 @@ from typing import Any
 
 from headrace._cache.downloads.download import default_name
 from headrace._core import settings
-from headrace._io.remote.network import Network, drive_id, is_drive
+from headrace._io.remote.network import Network
+from headrace._io.url_names import drive_id, is_drive
 from headrace.resources._resource import OnlineResource, UnavailableError
 
 

@@ -20,7 +20,8 @@ from headrace._core.errors import ArgumentError, HeadraceError, redact
 from headrace._io.formats.partitions import partition_folders
 from headrace._io.patterns import Pattern, in_store
 from headrace._io.placeholders import HEAD, why_placeholder
-from headrace._io.remote.network import Network, drive_id, is_drive, name_in, safe_name
+from headrace._io.remote.network import Network
+from headrace._io.url_names import drive_id, is_drive, name_in, safe_name
 
 if TYPE_CHECKING:
     from headrace._cache.downloads.fetching import Fetch

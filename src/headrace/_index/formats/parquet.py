@@ -26,7 +26,8 @@ from headrace._index.index_file import Facts
 from headrace._index.origins import Origin, codecs_over
 from headrace._index.writer import IndexWriter
 from headrace._io.compression.inflate import crc32
-from headrace._io.formats.parquet import FolderColumns, ParquetFile
+from headrace._io.formats.parquet import ParquetFile
+from headrace._io.formats.partitions import FolderColumns
 
 _ROW, _CRC = Struct("<QII"), Struct("<I")
 _STREAM_ROWS = 1024

@@ -6,16 +6,16 @@ No thread of pyarrow's is used unless asked for, so a forked worker cannot wait 
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, count
 from typing import Any
 
-from headrace._core.errors import ArgumentError, HeadraceError, ReadError
+from headrace._core.errors import HeadraceError, ReadError
 from headrace._core.imports import require
 from headrace._core.settings import Limits
 from headrace._io.formats.parquet_batches import batches
-from headrace._io.formats.partitions import partitions_of
+from headrace._io.formats.partitions import FolderColumns
 from headrace._io.placeholders import HEAD, why_placeholder
 from headrace._io.remote.ranges import fetch_ahead
 from headrace._io.streams.layers import damaged
@@ -35,44 +35,6 @@ _REFUSALS = (OSError, UnicodeError, IndexError, OverflowError)  # of bad files, 
 
 class ParquetError(ReadError, ValueError):
     """A Parquet file is truncated or corrupt, or is not one."""
-
-
-class FolderColumns:
-    """Adds to a file's rows the columns that its folders name. A column that the file stores keeps its values.
-
-    Attributes:
-        values: Those of the folders' columns that are asked for.
-    """
-
-    def __init__(self, name: str, columns: Sequence[str] | None, written_by: Callable[[], str]) -> None:
-        self.name, self._columns = name, columns
-        self.found = partitions_of(name, written_by)
-        self.values = {key: value for key, value in self.found.items() if columns is None or key in columns}
-
-    def names(self, stored: Sequence[str]) -> list[str]:
-        """Return all the names of a row, in order, given those that were read from the file."""
-        names = list(dict.fromkeys([*stored, *self.values]))
-        if self._columns is None:
-            return names
-        asked = []
-        for column in self._columns:
-            if not (found := [name for name in names if f"{column}.".startswith(f"{name}.")]):
-                raise self.no_column(column, stored)
-            asked += [column] if column in found else found
-        return list(dict.fromkeys([*asked, *names]))
-
-    def no_column(self, column: str, stored: Sequence[str]) -> ArgumentError:
-        known = ", ".join(dict.fromkeys([*stored, *self.found]))
-        return ArgumentError(f"{self.name} has no column {column!r}. It has: {known}.")
-
-    def add_to_table(self, table: Any) -> Any:
-        if not (added := [key for key in self.values if key not in table.column_names]):
-            return table
-        arrow, stored = _arrow(), table.column_names
-        for key in added:
-            column = arrow.repeat(arrow.scalar(self.values[key], arrow.string()), table.num_rows)
-            table = table.append_column(key, column)
-        return table if self._columns is None else table.select(self.names(stored))
 
 
 class ParquetFile:

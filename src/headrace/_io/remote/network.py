@@ -1,4 +1,4 @@
-"""Network settings and helpers for URLs. Building a pipe needs these, so they do not import requests."""
+"""Network settings. Building a pipe needs them, so this does not import requests."""
 
 from __future__ import annotations
 
@@ -11,10 +11,8 @@ from zlib import crc32
 from headrace._core import settings
 from headrace._io.remote.answered import has_answered  # now, so that forked workers share its table
 
-_DRIVE_HOSTS = ("drive.google.com", "docs.google.com", "drive.usercontent.google.com")
 _SECRET_NAMES = "key|secret|token|pass|credential|connection_string|auth"
 _OUTAGE_SECONDS, _PATIENCE_SECONDS = 600, 5
-_LONGEST_NAME = 180  # bytes: file systems allow 255, and the cache adds to names
 
 
 class Network(NamedTuple):
@@ -86,44 +84,3 @@ def flat(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def is_http(url: str) -> bool:
     return url[:8].lower().startswith(("http://", "https://"))
-
-
-def host_of(url: str) -> str | None:
-    from urllib.parse import urlsplit
-
-    try:
-        return urlsplit(url).hostname
-    except ValueError:  # the request will say what is wrong with it
-        return None
-
-
-def origin_of(url: str) -> str:
-    """Return the scheme, host and port of an http(s) URL, in one spelling."""
-    scheme, _, rest = url.lower().partition("://")
-    host = re.split(r"[/?#\\]", rest, maxsplit=1)[0].rpartition("@")[2]
-    return f"{scheme}://{host.removesuffix(':443' if scheme == 'https' else ':80')}"
-
-
-def is_drive(url: str) -> bool:
-    return host_of(url) in _DRIVE_HOSTS
-
-
-def drive_id(url: str) -> str | None:
-    found = re.search(r"(?:/d/|[?&]id=)([\w-]+)", url)
-    return found and found[1]
-
-
-def name_in(url: str) -> str:
-    """Return the last part of the URL's path as a file name, or "" if it has none."""
-    from urllib.parse import unquote
-
-    path = re.split(r"[?#]", url)[0].partition("://")[2].partition("/")[2]
-    return safe_name(unquote(path.rstrip("/").rpartition("/")[2]))
-
-
-def safe_name(name: str) -> str:
-    """Return a name that stays inside its folder on any system and is not hidden, or ""."""
-    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", re.split(r"[/\\]", name)[-1]).strip(". ")
-    if re.match(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", name, re.IGNORECASE):  # devices on Windows
-        name = f"_{name}"
-    return name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore").lstrip(". ")

@@ -127,7 +127,8 @@ def freshness_of_now() -> Freshness:
 def input_of(item: Any, step: object, home: str, limits: Limits, *, may_ask: bool = True) -> Input:
     """Return the ``Input`` for a promise, a path or a ``(name, stream)`` pair."""
     from headrace._cache.layout import identity_of
-    from headrace._io.remote.network import is_http, name_in, safe_name
+    from headrace._io.remote.network import is_http
+    from headrace._io.url_names import name_in, safe_name
 
     if isinstance(item, Promise):
         return Input(item.name, item.identity, lambda: FileSource(item.make()))

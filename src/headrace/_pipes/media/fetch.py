@@ -23,7 +23,8 @@ from headrace._core.skips.outcomes import REMEMBERED, Record, may_replay
 from headrace._core.traits import Replay, Traits
 from headrace._io.patterns import mask_list
 from headrace._io.remote.headers import with_headers
-from headrace._io.remote.network import Network, is_http, origin_of
+from headrace._io.remote.network import Network, is_http
+from headrace._io.url_names import origin_of
 from headrace._pipes.arguments import check_sizes, same_length_as, settings
 from headrace._pipes.columns import with_result
 from headrace._pipes.media.fields import check_field, value_in

@@ -17,7 +17,8 @@ from headrace._core.settings import cache_home
 from headrace._core.traits import Traits
 from headrace._io.patterns import Pattern, expand_braces, in_store, is_url
 from headrace._io.remote.headers import with_headers
-from headrace._io.remote.network import Network, drive_id, is_drive, is_http, safe_name
+from headrace._io.remote.network import Network, is_http
+from headrace._io.url_names import drive_id, is_drive, safe_name
 from headrace._pipes.caching.cached_step import CachedStep, Promise
 from headrace._pipes.peeking import Known, KnownFile, Level, refuse, short_names
 from headrace._pipes.readers.reading import PathLike

@@ -9,9 +9,9 @@ from headrace._core.cursor import Cursor
 from headrace._core.errors import ArgumentTypeError, HeadraceError, warn
 from headrace._core.pipe import IterDataPipe
 from headrace._core.traits import OPENER
-from headrace._io.remote.network import Network, drive_id, is_drive
+from headrace._io.remote.network import Network
 from headrace._io.streams.stream import Stream
-from headrace._io.url_names import public_name
+from headrace._io.url_names import drive_id, is_drive, public_name
 from headrace._pipes.arguments import same_length_as
 
 

@@ -13,8 +13,8 @@ from headrace._core.imports import require
 from headrace._core.settings import Limits
 from headrace._io.compression.codecs import decoded
 from headrace._io.formats.arrow.messages import BATCH, SCHEMA, Malformed, Messages
-from headrace._io.formats.parquet import FolderColumns
 from headrace._io.formats.parquet_batches import expanded_size
+from headrace._io.formats.partitions import FolderColumns
 from headrace._io.placeholders import HEAD, refuse_placeholder
 from headrace._io.streams.source import BLOCK, Source
 

@@ -23,8 +23,8 @@ from headrace._io.remote.errors import (
     truncated_error,
 )
 from headrace._io.remote.http.client import attachment_name
-from headrace._io.remote.network import name_in
 from headrace._io.streams.source import BLOCK
+from headrace._io.url_names import name_in
 
 _MOST_OPEN = 64
 _WORTH_KEEPING = 64 << 10

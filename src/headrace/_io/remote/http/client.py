@@ -16,7 +16,8 @@ from requests.auth import AuthBase
 from requests.structures import CaseInsensitiveDict
 
 from headrace._io.remote.errors import HTTP_ERRORS, InvalidRequestError, translated
-from headrace._io.remote.network import Network, safe_name
+from headrace._io.remote.network import Network
+from headrace._io.url_names import safe_name
 
 _IDLE_HOSTS, _IDLE_PER_HOST = 6, 16
 _PAGE_BYTES = 256 << 10

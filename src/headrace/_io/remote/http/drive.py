@@ -14,8 +14,9 @@ from headrace._core.errors import HeadraceError
 from headrace._io.remote.errors import status_error
 from headrace._io.remote.http.client import finish_page, get
 from headrace._io.remote.http.file import HttpFile
-from headrace._io.remote.network import Network, drive_id, host_of, is_drive
+from headrace._io.remote.network import Network
 from headrace._io.remote.objects import Version
+from headrace._io.url_names import drive_id, host_of, is_drive
 
 _MOST_PAGES = 3
 

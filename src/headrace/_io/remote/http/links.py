@@ -35,8 +35,9 @@ from headrace._io.remote.errors import (
     TlsError,
     translated,
 )
-from headrace._io.remote.network import is_http, origin_of
+from headrace._io.remote.network import is_http
 from headrace._io.remote.retries import named_wait
+from headrace._io.url_names import origin_of
 
 _MOST_REDIRECTS = 10
 _IDLE_HOSTS = 8

@@ -11,7 +11,7 @@ from headrace._core.concurrency.thread_pool import sleep
 from headrace._core.errors import redact
 from headrace._io.remote.errors import TransientError
 from headrace._io.remote.http.links import Answer, Links
-from headrace._io.remote.network import origin_of
+from headrace._io.url_names import origin_of
 
 _RECENT, _WITNESSES = 1024, 3
 _MAIN_SHARE, _MAIN_AT_LEAST = 0.25, 8
