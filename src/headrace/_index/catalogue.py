@@ -115,8 +115,8 @@ class Catalogue:
 
 
 def _outline(part: Part) -> str:
-    # Where metadata is no longer a sample the rows have moved, even if new ones make up the count.
-    moved = " without metadata" if part.facts.get("metadata") else ""
+    # Where metadata or leftovers are no longer rows the others have moved, even if empty ones make up the count.
+    moved = " without metadata" if part.facts.get("metadata") or part.facts.get("moved") else ""
     return f"{_base_name(part.origin.name)} {part.facts['stamp']} {part.count}{moved}"
 
 

@@ -14,6 +14,7 @@ import headrace as hr
 from headrace._cli import main
 from headrace._core.cursor import Cursor, Run
 from headrace._core.graph import Graph
+from headrace._core.seeds import derive
 from headrace._index.formats.members import Members
 from headrace.datapipes.iter import IterableWrapper
 from headrace.testing import check_resume
@@ -168,6 +169,24 @@ def test_an_index_that_has_metadata_as_a_sample_is_built_again_and_its_checkpoin
     assert [sample["__key__"] for sample in reader.indexed()] == ["a.tar/0"]
     with pytest.raises(hr.CheckpointError, match="has changed"):
         hr.Loader(reader.indexed()).load_state_dict(state)
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize(
+    ("leftover", "last", "has_moved"), [(1, b"", True), (1, b"2", False), (0, b"", False)]
+)
+def test_an_index_differs_from_an_earlier_one_where_an_empty_row_makes_up_for_a_leftover(
+    kind, grouped, leftover, last, has_moved
+):
+    members = {"Thumbs.db": b"x"} if leftover else {}
+    Path("a").write_bytes(PACK[kind]({**members, "0.txt": b"1", "1.txt": last}))
+    reader = hr.files("a").load_from_archive().read_from_stream()
+    index = (reader.webdataset() if grouped else reader).indexed()
+    assert len(index) == 2
+    (part,) = index._open().parts
+    earlier = derive(f"a {part.facts['stamp']} 2")  # what a checkpoint holds of two rows of this file
+    assert (index._settings()["digest"] != f"{earlier:016x}") == has_moved
 
 
 def test_skipping_a_lost_link_keeps_the_last_sample():

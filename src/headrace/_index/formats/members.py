@@ -16,11 +16,13 @@ The fact ``notes`` has the name of a member or a sample for each thing that a re
 
 The fact ``metadata`` says whether an index of samples has passed over a ``__meta__`` folder. An index without
 that fact is older: it has that folder's files as samples and, if members are read whole, lacks the empty ones.
+The fact ``moved`` marks an index that has an empty row and has passed over a leftover. It may have as many rows
+as an older one, but not the same.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain, islice
 from struct import pack
 from tempfile import SpooledTemporaryFile
@@ -74,10 +76,15 @@ class Members(Format):
         layouts = None
         if self.grouping is not None and kind == "tar":
             layouts, writer.index.version = SampleLayouts(), 2
+        rows: Iterator[Any] = members if self.grouping is None else self.grouping(members, notes.setdefault)
+        if self.whole:
+            rows = _noting_empty(rows, 1 if kind == "tar" else 2, self.grouping is not None, notes.setdefault)
         if self.grouping is None:
-            facts = _write(writer, map(msgpack.Encoder().encode, members))
+            facts = _write(writer, map(msgpack.Encoder().encode, rows))
         else:
-            facts = _write(writer, _sample_rows(self.grouping(members, notes.setdefault), layouts))
+            facts = _write(writer, _sample_rows(rows, layouts))
+        if None not in (notes.pop("empty", None), notes.pop("leftover", None)):
+            facts["moved"] = True
         facts["count"] -= len(layouts or ())
         metadata = notes.pop("metadata", None) is not None
         return {"kind": kind, "metadata": metadata, **facts, **({"notes": notes} if notes else {})}
@@ -98,7 +105,7 @@ class Members(Format):
                 where = (member.start, member.length) if type(member) is Member else (found.offset, None)
                 yield [self._found(path[len(selection.prefix) :], where)]
         selection.refuse_lost_links()
-        _note_no_match(notes, selection, bare)
+        _note_passed_over(notes, selection, bare)
 
     def _in_batch(self, batch: Batch, bare: Selection) -> list[Any]:
         base, single = batch.base, self.grouping is None
@@ -119,7 +126,7 @@ class Members(Format):
                 path, where = path[skip:], (offset, stored, size, crc, method << 2 | flags & 3)
                 members.append(self._found(path, where if raw_name == _encoded(path) else (*where, raw_name)))
             yield members
-        _note_no_match(notes, selection)
+        _note_passed_over(notes, selection)
 
     def open(self, stored: StoredIndex) -> Part:
         part = MemberPart if self.grouping is None else SamplePart
@@ -133,7 +140,25 @@ def _encoded(name: str) -> bytes:
     return name.encode("utf-8", "surrogatepass")
 
 
-def _note_no_match(notes: dict[str, str], *selections: Selection) -> None:
+def _noting_empty(
+    rows: Iterator[Any], size_at: int, are_samples: bool, note: Callable[[str, str], object]
+) -> Iterator[Any]:
+    """Pass the rows on, and note if one has no bytes. ``size_at`` is the place of the size in a ``where``."""
+    for row in rows:
+        if are_samples:
+            for suffix, where in row.items():
+                if suffix != "__key__" and where[size_at] != 0:
+                    break
+            else:
+                note("empty", "")
+        elif row[1 + size_at] == 0:
+            note("empty", "")
+        yield row
+
+
+def _note_passed_over(notes: dict[str, str], *selections: Selection) -> None:
+    if any(selection.left_out for selection in selections):
+        notes["leftover"] = ""
     refused = max(selection.unmatched for selection in selections)
     if refused and not any(selection.matched for selection in selections):
         notes["unmatched"] = refused

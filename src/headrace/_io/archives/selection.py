@@ -39,6 +39,7 @@ class Selection:
         part: Set for a zip of which only some members are wanted, because lanes share it.
         matched: The masks have accepted a name.
         unmatched: The latest name that they refused.
+        left_out: A leftover has been passed over.
     """
 
     def __init__(
@@ -56,14 +57,17 @@ class Selection:
         masks = mask_list(masks)
         self._matches, self._companions = matcher(masks), companions
         self._leftovers = None if leftovers else Leftovers(masks)
-        self.matched, self.unmatched = False, ""
+        self.matched, self.unmatched, self.left_out = False, "", False
         self._archive = path
         self._lost_links: list[str] = []
         self._lost_count = 0
 
     def path(self, name: str) -> str | None:
         """Return the path of the member that the archive calls ``name``, or None if it is not wanted."""
-        return None if self.is_leftover(name) else self._path(name)
+        if self.is_leftover(name):
+            self.left_out = True
+            return None
+        return self._path(name)
 
     def is_leftover(self, name: str) -> bool:
         if self._leftovers is not None:
