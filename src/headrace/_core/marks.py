@@ -30,7 +30,7 @@ def progress(mark: Mark) -> Mark:
     if isinstance(mark, (tuple, list)):
         if _is_numbered(mark):
             return progress(mark[0])
-        return [progress(part) for part in mark if not isinstance(part, dict)]
+        return [part if type(part) is int else progress(part) for part in mark if not isinstance(part, dict)]
     return None if isinstance(mark, dict) else mark
 
 
