@@ -41,7 +41,8 @@ def check(data: bytes) -> bool:
         if number != data[2]:
             (folder / f"{name}{ending(number)}").write_bytes(content[start:stop])
     found = outcome(hr.files(folder).load_from_archive().read_from_stream().map(lambda pair: pair[1]))
-    if found.whole or data[2] >= len(parts):
+    may_lack_part_0 = name == "a.tar" and ending(0).endswith("1") and parts[0][1] % 512 == 0
+    if found.whole or (data[2] >= len(parts) and not may_lack_part_0):
         expect(found, (list(_MEMBERS.values()), True))
     return found.whole
 
