@@ -97,3 +97,8 @@ def test_malformed_counts_under_a_right_checksum_are_called_damage():
     steps, place = read_alone(after(20))
     forged = place.with_each_slot(lambda slot: slot._replace(mark=[None, {"mixes": [1]}]))
     assert "state.json: The checkpoint is damaged" in state(stored_form(forged, steps)).error
+    web, books = (hr.files(name).parse_jsonl() for name in ("a.jsonl", "b.jsonl"))
+    with pytest.raises(hr.CheckpointError, match="damaged"):
+        hr.Loader(hr.mix({web: 1, books: 2}, by=len, until="forever")).load_state_dict(
+            stored_form(forged, steps)
+        )

@@ -142,6 +142,10 @@ def _resumed(name: str, state: Any, **options: object) -> Outcome | None:
             loader.load_state_dict(state)
         except CheckpointError:
             return None
+        except Exception:  # to agree on a mix's new weights, it runs the steps from their marks
+            if "mix" in name and _marks(state if isinstance(state, list) else [state]) - _sound_marks(name):
+                return None
+            raise
         if ((loaded := loader.state_dict())["lanes"] or 0) > _MOST_LANES:
             return None
         forged = _marks([loaded]) - _sound_marks(name)

@@ -16,6 +16,7 @@ from headrace._core.graph import Graph
 from headrace._core.selectors import fixed_seeds
 from headrace._loader.adopting.trial import cursor_on_trial
 from headrace._loader.checkpoints.checkpoint import Checkpoint
+from headrace._loader.checkpoints.state import reporting_damage
 from headrace._loader.job import Job
 from headrace._loader.recipes import EpochSpec, lane_graph
 from headrace._loader.reweighting import histories_in, mixes_of
@@ -35,14 +36,12 @@ def with_weights_agreed(job: Job, start: Checkpoint) -> Checkpoint:
         return start
     slots = start.in_turn()
     marked = [slot for slot in slots if slot.mark is not None]
+    with reporting_damage():
+        latest = [[each.latest for each in histories_in(slot)] for slot in marked]
     changed = [
         number
         for number, mix in enumerate(mixes)
-        if any(
-            each.latest != mix._shares()
-            for slot in marked
-            for each in histories_in(slot)[number : number + 1]
-        )
+        if any(each != mix._shares() for shares in latest for each in shares[number : number + 1])
     ]
     if not changed:
         return start
