@@ -21,6 +21,7 @@ FAULTS = {
     "example": ("_io.formats.tf_example._integers", abs),
     "arrow": ("_io.formats.arrow.rows.ArrowFile.records", lambda rows: rows[::-1]),
     "mds": ("_io.formats.mds.shards.Samples.decode", lambda sample: dict(reversed(sample.items()))),
+    "folder": ("_io.formats.arrow.rows.ArrowFile.records", lambda rows: rows * 2),
     "parquet": ("_io.formats.parquet.ParquetFile.records", lambda rows: rows[::-1]),
     "picture": ("_io.media.pictures._turn", lambda turn: None),
     "array": ("_pipes.media.decode._Field._as", lambda array: array.T),
@@ -43,7 +44,7 @@ FAULTS = {
     "index": ("_index.catalogue.Catalogue.item", repr),
     "parquet_index": ("_index.formats.parquet._RowPart.locate", lambda place: (*place[:2], 0)),
 }
-SLOW = {"notes", "adoption", "picture", "split", "tokenizer"}
+SLOW = {"folder", "parquet", "notes", "adoption", "picture", "split", "tokenizer"}
 PICKLE = pickle.dumps(Fraction(1, 3))
 
 

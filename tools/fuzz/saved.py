@@ -3,22 +3,26 @@
 import datetime
 import io
 import json
+import shutil
 import struct
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice, pairwise
+from pathlib import Path
 from random import Random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from support.samples.saved import arrow, mds, numbered_mds
+from support.samples.saved import arrow, dataset_state, mds, mds_index, numbered, numbered_mds, write_files
 
+import headrace as hr
 from headrace._core.settings import Limits
 from headrace._io.formats.arrow.rows import ArrowFile
 from headrace._io.formats.mds.shards import Samples, Shard
 from headrace._io.formats.parquet import ParquetFile
 from headrace._io.streams.source import BytesSource
-from tools.fuzz.target import Outcome, Target, agree, expect, outcome
+from tools.fuzz.documents import changed
+from tools.fuzz.target import Outcome, Target, agree, expect, outcome, scratch
 
 _LIMITS = Limits(max_record_bytes=1 << 20, expansion_grace_bytes=1 << 16)
 
@@ -150,6 +154,25 @@ def with_bytes_changed(mutated: bytes, original: bytes, random: Random) -> bytes
     return bytes(data)
 
 
+def check_folder(data: bytes) -> bool:
+    """The input is both a ``state.json`` and an ``index.json``. No sample may come twice."""
+    found = []
+    for reader, manifest, shards in (
+        ("parse_arrow", "state.json", {f"{n}.arrow": arrow(numbered([n])) for n in range(2)}),
+        ("parse_mds", "index.json", {f"{n}.mds": numbered_mds([n]) for n in range(2)}),
+    ):
+        shutil.rmtree(folder := Path(scratch().name, "saved"), ignore_errors=True)
+        write_files(folder, shards | {manifest: data})
+        found.append(ours := outcome(getattr(hr.files(folder), reader)()))
+        expect(ours.items, [row for row in numbered(range(2)) if row in ours.items])
+    return Outcome(numbered(range(2)), True) in found
+
+
+def manifests() -> list[bytes]:
+    return [dataset_state("0.arrow", "1.arrow"), mds_index("0.mds", "1.mds")]
+
+
+FOLDER = Target(manifests, check_folder, changed)
 PARQUET = Target(parquet_files, check_parquet, with_bytes_changed)
 ARROW = Target(tables, check_arrow)
 MDS = Target(shards, check_mds)

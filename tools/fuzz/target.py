@@ -23,6 +23,7 @@ MODULES = {
     "example": "tfrecords",
     "arrow": "saved",
     "mds": "saved",
+    "folder": "saved",
     "parquet": "saved",
     "picture": "pictures",
     "array": "pictures",
