@@ -1,6 +1,7 @@
 """What only a fresh process shows: ``python torch_program.py SCENE ARGUMENTS`` prints JSON."""
 
 import json
+import multiprocessing
 import sys
 import warnings
 
@@ -36,6 +37,7 @@ def headrace_first():
 def without_datapipes():
     import torch.utils.data
 
+    multiprocessing.set_start_method("fork")  # any other worker would import the real torch
     hidden = vars(torch.utils.data).pop("IterDataPipe")
     pipe = shuffled()  # which imports headrace
     torch.utils.data.IterDataPipe = hidden  # the workers need the name, but the pipe is not one to them
@@ -47,6 +49,7 @@ def rank(number, meeting_file):
     import torch
     from torchdata.stateful_dataloader import StatefulDataLoader
 
+    multiprocessing.set_forkserver_preload(["torchdata.stateful_dataloader"])  # once, not in each worker
     torch.manual_seed(int(number))
     torch.distributed.init_process_group("gloo", f"file://{meeting_file}", rank=int(number), world_size=2)
     found = {workers: epochs(shuffled(), num_workers=workers) for workers in (0, 2)}
