@@ -101,12 +101,34 @@ def test_workers_that_add_a_sharding_point_agree_on_a_random_filter_above_it():
     assert kept == sorted(set(kept)) and len(kept) > 50
 
 
-def test_a_pipe_with_a_loop_of_the_users_is_left_undivided_with_one_warning():
-    with (
-        pytest.warns(UserWarning, match="no sharding_filter") as caught,
-        in_workers(Passing(numbers(2))) as loader,
-    ):
-        assert list(loader) == list(loader) == [0, 0, 1, 1]
+class Lines(IterDataPipe):
+    def __init__(self, path, change=str.strip):
+        self.paths, self.change = [path], change
+
+    def __iter__(self):
+        for path in self.paths:
+            yield from self.lines(path)
+
+    def lines(self, path):
+        with open(path) as file:
+            return [self.change(line) for line in file]
+
+
+class Drawing(Lines):
+    def lines(self, path):
+        return [random.random()]
+
+
+@pytest.mark.parametrize("pipe", [Passing(numbers(2).shuffle()), Lines(__file__).batch(2)])
+def test_a_loop_of_the_users_that_is_seen_to_divide_nothing_is_refused(pipe):
+    with pytest.raises(RuntimeError, match="each of the 2 workers would yield every item"):
+        read(in_workers(pipe))
+
+
+@pytest.mark.parametrize("pipe", [Drawing(""), Lines(__file__, lambda _: os.getpid()).header(1)])
+def test_a_loop_of_the_users_that_may_differ_by_worker_is_left_undivided_with_one_warning(pipe):
+    with pytest.warns(UserWarning, match="no sharding_filter") as caught, in_workers(pipe) as loader:
+        assert len(set(loader)) == len(set(loader)) == 2
     assert [each.category for each in caught].count(UserWarning) == 1
 
 

@@ -182,7 +182,13 @@ def test_a_worker_init_fn_that_divides_the_items_is_left_to():
         assert sorted(load(IterableWrapper(ITEMS), worker_init_fn=halve)) == ITEMS
 
 
-def test_a_loop_of_the_users_that_divides_nothing_duplicates_and_warns_once(capfd):
+@pytest.mark.parametrize("below", [TorchTwice, lambda pipe: theirs.Zipper(pipe, pipe.map(str))])
+def test_a_pipe_that_is_seen_to_divide_nothing_is_refused(below):
+    with pytest.raises(RuntimeError, match="each of the 2 workers would yield every item"):
+        list(load(below(IterableWrapper("a"))))
+
+
+def test_a_pipe_that_might_divide_its_items_is_left_to_with_one_warning(capfd):
     assert sorted(load(TorchTwice(IterableWrapper("a")), worker_init_fn=print_warnings)) == list("aaaa")
     assert capfd.readouterr().err.count("no sharding_filter") == 1
 

@@ -1,6 +1,7 @@
 """Divides a pipe that has no ``sharding_filter`` among the workers of torch's loaders and ``DataLoader2``.
 
-A pipe whose own code may do that is left alone, since dividing twice would lose items.
+A pipe whose own code may do that is left alone, since dividing twice would lose items. If that code is
+seen to divide nothing, the pipe is refused: only its author knows where it can be divided.
 """
 
 from __future__ import annotations
@@ -11,19 +12,24 @@ from collections.abc import Iterator, MappingView, Sequence
 from contextlib import suppress
 from dis import get_instructions
 from functools import partial
-from itertools import count
+from inspect import unwrap
+from itertools import count, islice
+from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from headrace._core.errors import warn
+from headrace._core.draws.bytecode import cannot_draw
+from headrace._core.errors import UsageError, warn
 from headrace._core.graph import Graph, Node
-from headrace._core.traits import is_users
+from headrace._core.traits import is_random, is_users
+from headrace._loader.epochs import is_endless
 from headrace._loader.recipes import EpochSpec, lane_graph
 from headrace._loader.sharding.planner import OUTPUT, Plan, plan
 from headrace._pipes.sources.iterable_wrapper import IterableWrapper
 
 _PLAIN = (Sequence, set, frozenset, dict, deque, MappingView, count)
 _LIBRARIES = {"headrace", "torch", "numpy", *sys.stdlib_module_names}
+_NOT_IN_A_PASS = ("__init__", "__init_subclass__", "__len__", "__repr__", "__eq__")
 _LONGEST_SEARCHED = 100  # a longer container is data, not a list of transforms
 
 
@@ -39,6 +45,22 @@ def share_of(pipe: Node, workers: int, worker: int) -> Graph:
 def may_divide_itself(pipe: Node) -> bool:
     """Say whether a step has a loop of the user's, or code that asks which worker it runs in."""
     return any(_has_own_loop(step) or _asks_for_worker(step) for step in Graph(pipe).nodes())
+
+
+def refuse_duplicates(pipe: Node, workers: int) -> None:
+    """Raise if a pipe that is left undivided is known to give the same items in every worker.
+
+    An endless one may be meant to, with each worker sampling for itself.
+    """
+    steps = Graph(pipe).nodes()
+    if not (is_endless(pipe) or any(map(_asks_for_worker, steps))) and all(
+        map(_runs_alike, filter(_has_own_loop, steps))
+    ):
+        raise UsageError(
+            f"The pipe has no sharding_filter, and none of its code divides the items, so each of the {workers} "
+            "workers would yield every item. Add .sharding_filter() where they should be divided: best on the "
+            "files. To repeat items, use .cycle() below it."
+        )
 
 
 def warn_of_duplicates(pipe: Node, workers: int) -> None:
@@ -69,6 +91,26 @@ def _has_own_loop(step: Any) -> bool:
         return False
     items = vars(step).get("iterable", ())
     return not (isinstance(items, (Node, *_PLAIN)) or hasattr(items, "__array__"))
+
+
+def _runs_alike(step: Any) -> bool:
+    """Say whether the methods of a user's pipe are known to read only its inputs, plain data and files."""
+    bases = filter(_is_users_code, reversed(type(step).__mro__))
+    own = {name: each for base in bases for name, each in vars(base).items()} | vars(step)
+    names = [name for name in own if type(own[name]) is FunctionType and name not in _NOT_IN_A_PASS]
+    for name in names:
+        value = unwrap(own[name]) if type(own[name]) is FunctionType else own[name]
+        if not _is_plain(value, own):
+            return False
+        names += {each for code in _code_reached(value) for each in code.co_names if each in own} - {*names}
+    return "__iter__" in names and not is_random(step)
+
+
+def _is_plain(value: Any, own: dict[str, Any], depth: int = 2) -> bool:
+    if depth and type(value) in (list, tuple, dict, deque):
+        parts = islice(value.values() if type(value) is dict else value, _LONGEST_SEARCHED)
+        return all(_is_plain(part, own, depth - 1) for part in parts)
+    return value is None or isinstance(value, (Node, PurePath)) or cannot_draw(value, own=own)
 
 
 def _asks_for_worker(step: Node) -> bool:

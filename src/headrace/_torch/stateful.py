@@ -49,7 +49,7 @@ class Checkpointed(IterDataPipe[T]):
 
     @cached_property
     def _share(self) -> Graph | None:
-        return share_in_worker(self.datapipe, self.datapipe, may_divide=self._order >= 2)
+        return share_in_worker(self.datapipe, self.datapipe, order=self._order)
 
     def _run(self, cursor: Cursor) -> Iterator[T]:
         graph = self._share or Graph(self.datapipe)

@@ -10,7 +10,7 @@ from traceback import walk_stack
 from types import ModuleType
 from typing import Any
 
-from headrace._core.cursor import Cursor, Run
+from headrace._core.cursor import ORDER, Cursor, Run
 from headrace._core.errors import UsageError
 from headrace._core.graph import Graph, Node
 from headrace._core.pipe import IterDataPipe, before_plain_pass
@@ -99,10 +99,10 @@ def _before_pass(
     worker = worker_info()
     if worker is not None and isinstance(dataset := worker.dataset, IterDataPipe):
         if id(dataset) not in _epochs:
-            _epochs[id(dataset)] = 0
             if not hasattr(dataset, "_divides_itself"):
                 last = _last_of_ours(dataset)
-                _shares[id(last)] = share_in_worker(last, dataset, may_divide=not last._foreign)
+                _shares[id(last)] = share_in_worker(last, dataset, can_replace=not last._foreign)
+            _epochs[id(dataset)] = 0
         if pipe is dataset and not knows_datapipes:
             _shard_and_seed(dataset, worker)
         if (graph := _shares.get(id(pipe))) is not None:
@@ -120,7 +120,9 @@ def _last_of_ours(pipe: Any) -> Any:
     return pipe
 
 
-def share_in_worker(pipe: Node, dataset: Node, *, may_divide: bool) -> Graph | None:
+def share_in_worker(
+    pipe: Node, dataset: Node, *, can_replace: bool = True, order: int = ORDER
+) -> Graph | None:
     """Return the share of ``pipe`` that is this worker's, or None to run the pipe as it is."""
     worker = _worker()
     if (
@@ -134,8 +136,10 @@ def share_in_worker(pipe: Node, dataset: Node, *, may_divide: bool) -> Graph | N
     # torch tells a worker's dataset nothing of the worker_init_fn, but the worker's loop has it.
     loops = (frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code.co_name == "_worker_loop")
     init_fns = [frame.f_locals.get("init_fn") for frame in loops]
-    if may_divide and not (dividing.may_divide_itself(dataset) or dividing.may_divide_at_start(init_fns)):
-        return dividing.share_of(pipe, worker.num_workers, worker.id)
+    if order >= 2 and not dividing.may_divide_at_start(init_fns):
+        if can_replace and not dividing.may_divide_itself(dataset):
+            return dividing.share_of(pipe, worker.num_workers, worker.id)
+        dividing.refuse_duplicates(dataset, worker.num_workers)
     if worker.id == 0:
         dividing.warn_of_duplicates(dataset, worker.num_workers)
     return None

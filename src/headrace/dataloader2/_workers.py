@@ -23,7 +23,7 @@ from headrace._loader.workers.launching import Launcher
 from headrace._loader.workers.pool import Policy, Pool
 from headrace._loader.workers.worker import Lost, Worker
 from headrace._pipes.splitting.sharding import SHARDING_PRIORITIES
-from headrace._torch.dividing import may_divide_itself, share_of, warn_of_duplicates
+from headrace._torch.dividing import may_divide_itself, refuse_duplicates, share_of, warn_of_duplicates
 from headrace.dataloader2._dispatch import Dispatcher, Inbox, PipeRecipe, caught, dispatched_part
 from headrace.dataloader2._interface import Elsewhere, Reset, apply_sharding, replaced, sharding_filters
 from headrace.dataloader2.graph import set_graph_random_seed
@@ -147,11 +147,13 @@ class InWorkers(Elsewhere):
             self._pool.worker(number)
 
     def _settle_division(self, order: int) -> bool:
-        """Say whether the workers must add a sharding point. Warn if one is lacking, but cannot be added."""
+        """Say whether the workers must add a sharding point. If they cannot, refuse the pipe, or warn."""
         if not self._lacks_point:
             return False
-        if order >= 2 and self._may_divide and not may_divide_itself(self.datapipe):
-            return True
+        if order >= 2 and self._may_divide:
+            if not may_divide_itself(self.datapipe):
+                return True
+            refuse_duplicates(self.datapipe, self._setup.workers)
         warn_of_duplicates(self.datapipe, self._setup.workers)
         return False
 

@@ -7,7 +7,7 @@ import dis
 import io
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from operator import itemgetter
@@ -24,7 +24,7 @@ _PLAIN_METHODS |= {"astype", "dtype", "mean", "ndim", "reshape", "shape", "size"
 _PLAIN_IN_TORCH = {"as_tensor", "cat", "from_numpy", "stack", "tensor"}
 _PLAIN_MODULES = {"math", "json", "numpy", "posixpath", "ntpath", "unicodedata", "zlib"}
 _PLAIN_BUILTINS = re.compile(
-    "abs|all|any|bin|chr|divmod|format|hash|hex|isinstance|len|max|min|open|ord|pow|print|repr|round|sorted|sum"
+    "abs|all|any|bin|chr|divmod|format|hash|hex|isinstance|len|max|min|ord|pow|print|repr|round|sorted|sum"
 )
 # PUSH_NULL comes with a call of something that is neither a global nor a method, such as an argument.
 _OPEN_ENDED = {"PUSH_NULL", "IMPORT_NAME", "LOAD_NAME", "LOAD_SUPER_ATTR", "STORE_GLOBAL"}
@@ -90,14 +90,15 @@ def _closure(fn: FunctionType) -> dict[str, Any]:
     return values
 
 
-def cannot_draw(value: Any, seen: tuple[object, ...] = ()) -> bool:
+def cannot_draw(value: Any, seen: tuple[object, ...] = (), own: Iterable[str] = ()) -> bool:
     """Say whether a function, or a value that it reads, is known to reach no global generator.
 
     It takes on trust that the items' operators, and their methods that strings, dicts, files and arrays also
     have, do not draw. None is not known, since it often holds the place of something that is made later.
+    The function may also read attributes with the names in ``own``, which the caller checks.
     """
     kind = type(value)
-    if kind in _CONSTANTS or any(value is each for each in (*_PLAIN_TYPES, enumerate, zip, *seen)):
+    if kind in _CONSTANTS or any(value is each for each in (*_PLAIN_TYPES, enumerate, open, zip, *seen)):
         return True
     if kind in (tuple, set, frozenset):
         return len(value) < 1000 and all(cannot_draw(each, seen) for each in value)
@@ -128,7 +129,8 @@ def cannot_draw(value: Any, seen: tuple[object, ...] = ()) -> bool:
         and not _references(value.__code__)[1]
         and all(each is None or cannot_draw(each, seen) for each in defaults)
         and all(
-            _PLAIN_METHODS.issuperset(attributes) and (each is _UNKNOWN or cannot_draw(each, seen))
+            _PLAIN_METHODS.issuperset({*attributes}.difference(own))
+            and (each is _UNKNOWN or cannot_draw(each, seen))
             for each, attributes in _resolved(value.__code__, value.__globals__, _closure(value))
         )
     )
