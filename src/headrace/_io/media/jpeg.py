@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import Any, NamedTuple
 
 from headrace._core.imports import require
@@ -33,7 +34,8 @@ class Header(NamedTuple):
     has_metadata: bool
 
 
-def library() -> Any:
+@cache
+def _library() -> Any:
     return require("simplejpeg", extra="images", purpose="Decoding an image")
 
 
@@ -52,7 +54,7 @@ def read_header(data: bytes, limits: Limits) -> Header | None:
     if not is_regular:
         return None
     try:
-        height, width, colours, _ = library().decode_jpeg_header(data)
+        height, width, colours, _ = _library().decode_jpeg_header(data)
     except (ValueError, KeyError):  # the second, for a subsampling that it has no name for
         return None
     check_pixels(width, height, limits)
@@ -66,7 +68,7 @@ def decode_jpeg(data: bytes, header: Header, buffer: Any = None) -> Any:
     """
     try:
         colours = "RGB" if header.is_plain else "CMYK"
-        return library().decode_jpeg(data, colours, buffer=buffer)
+        return _library().decode_jpeg(data, colours, buffer=buffer)
     except ValueError as error:
         if _DAMAGE.search(complaint := str(error)) and not _is_padding(complaint, data):
             raise PictureError(f"it is cut short or damaged ({complaint})") from None

@@ -20,10 +20,9 @@ _LARGEST_KEPT = 64 << 20  # bytes of decoded pixels whose memory serves for the 
 
 def require_packages() -> tuple[Any, Any]:
     """Import all that a ``Cropper`` needs. Return NumPy and the resizer."""
-    jpeg.library()
-    _, numpy, resizer = (
+    *_, numpy, resizer = (
         require(name, extra="images", purpose="decode_image")
-        for name in ("PIL.Image", "numpy", "cykooz_resizer")
+        for name in ("simplejpeg", "PIL.Image", "numpy", "cykooz_resizer")
     )
     return numpy, resizer
 
