@@ -1,4 +1,4 @@
-"""Archives that were cut into parts. An input chooses the archive, the names, a part to lose, and the cuts."""
+"""Archives that were cut into parts. An input chooses the archive, the names, a part to lose, and their size."""
 
 import gzip
 import shutil
@@ -27,28 +27,24 @@ def check(data: bytes) -> bool:
     if len(data) < 5:
         return False
     (name, content), ending = _ARCHIVES[data[0] % len(_ARCHIVES)], _ENDINGS[data[1] % len(_ENDINGS)]
-    # Tools cut at round sizes, and so at the headers of a tar.
-    cuts = {
-        (256 * high + low * (low % 2)) % len(content)
-        for high, low in zip(data[3:25:2], data[4::2], strict=False)
-    }
-    parts = list(pairwise([0, *sorted(cut for cut in cuts if cut >= 512), len(content)]))
-    if len(parts) < 2:
-        return False
+    size = 512 + 256 * (data[3] % 32) + data[4] * (data[4] % 2)  # often round, and so at the headers of a tar
+    parts = list(pairwise([*range(0, len(content), size), len(content)]))
+    if len(parts) < 2 or (len(parts) == 2 and data[2] == 0 and ending(1)[-1].isdigit()):
+        return False  # one numbered file that reads as a whole archive is taken for one
     shutil.rmtree(folder := Path(scratch().name, "parts"), ignore_errors=True)
     folder.mkdir()
     for number, (start, stop) in enumerate(parts):
         if number != data[2]:
             (folder / f"{name}{ending(number)}").write_bytes(content[start:stop])
     found = outcome(hr.files(folder).load_from_archive().read_from_stream().map(lambda pair: pair[1]))
-    may_lack_part_0 = name == "a.tar" and ending(0).endswith("1") and parts[0][1] % 512 == 0
+    may_lack_part_0 = name == "a.tar" and ending(0).endswith("1") and size % 512 == 0
     if found.whole or (data[2] >= len(parts) and not may_lack_part_0):
         expect(found, (list(_MEMBERS.values()), True))
     return found.whole
 
 
 def seeds() -> Iterator[bytes]:
-    return (bytes([archive, ending, 9, 3, 1, 6, 0]) for archive in range(3) for ending in range(4))
+    return (bytes([archive, ending, 99, 1, 1]) for archive in range(3) for ending in range(4))
 
 
 SPLIT = Target(seeds, check)

@@ -176,3 +176,9 @@ def test_the_command_takes_parts_as_a_glob_or_from_the_shell(command, capsys):
     for paths in ["a.tar.gz.*"], ["a.tar.gz.{aa,ab,ac}"], parts:
         assert main([*command, *paths]) == 0
         assert ('"items": 12' if "index" in command else "a.tar.gz/11.bin") in capsys.readouterr().out
+
+
+def test_a_last_part_of_only_padding_is_no_empty_archive(tmp_path):
+    (tmp_path / "a.tar.ab").write_bytes(bytes(5120))
+    with pytest.raises(hr.HeadraceError, match=r"the part before a\.tar\.ab is missing"):
+        list(hr.files(tmp_path).load_from_archive())

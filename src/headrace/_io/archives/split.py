@@ -124,9 +124,9 @@ def _look_into(first: Source, second: Source | None = None) -> tuple[bool, bool]
     from headrace._io.archives.zip_directory import find_end
 
     try:
-        one = format_of(first.read_fully(0, 512), ARCHIVE, CODEC)
+        one = format_of(head := first.read_fully(0, 512), ARCHIVE, CODEC)
         if second is None:  # only the last part of a plain tar could be read by itself without an error
-            return True, one is None or one.name != "tar"
+            return True, one.name != "tar" if one else any(head)  # zeros are its padding
         if one is None:
             return True, False
         are_both = format_of(second.read_fully(0, 512), ARCHIVE, CODEC) is not None
