@@ -116,3 +116,10 @@ def test_no_thread_is_started(monkeypatch):
     before = set(os.listdir("/proc/self/task"))
     decoded("mp4", data, frames=2, frame_size=24)
     assert seen and seen <= before
+
+
+def test_metadata_that_is_not_utf8_is_no_error():
+    data = video("mp4")
+    assert b"VideoHandler" in data
+    clip = decoded("mp4", data.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert np.array_equal(clip, decoded("mp4", data))

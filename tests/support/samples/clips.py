@@ -49,8 +49,8 @@ def video_of(pictures, kind="mp4", rotation=0, mirrored=False):
     file, (format, codec, options, of_container) = io.BytesIO(), VIDEOS[kind]
     with av.open(file, "w", format=format, container_options=of_container) as container:
         stream = container.add_stream(codec, 10, options=options)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.thread_count = 1
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.thread_count = 1
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         for picture in pictures:

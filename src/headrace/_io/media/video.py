@@ -43,10 +43,10 @@ def decode_video(data: bytes, limits: Limits, frames: int | None, size: int | No
     av = _module("av")
     # No protocol is allowed, and no decoder either until the size has been checked.
     options = {"protocol_whitelist": "none", "codec_whitelist": "none", "threads": "1"}
+    # A title that is not UTF-8 is no error from PyAV 19 on, which needs Python 3.12 and has no such argument.
+    lenient = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
     try:
-        with av.open(
-            io.BytesIO(data), format=demuxer, options=options, metadata_errors="replace"
-        ) as container:
+        with av.open(io.BytesIO(data), format=demuxer, options=options, **lenient) as container:
             stream = _video_stream(container, limits)
             packets = _packets(container, stream, len(data))
             choose = _by_count if demuxer == "avi" else _by_time  # AVI does not say when a frame is shown
