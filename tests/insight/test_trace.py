@@ -149,6 +149,12 @@ def test_lines_count_from_the_top_of_a_file_that_lanes_share(as_text):
     assert as_text or max(places(found)) > [5000]
 
 
+def test_lines_of_a_shared_file_are_counted_after_a_shuffle_has_read_it_to_its_end():
+    pipe = lines(texts=[f"{number:<300}" for number in range(1, 8001)]).shuffle()
+    found = hr.trace(pipe, hr.Loader(pipe, seed=0, lanes=3).state_dict(), count=6)
+    assert places(found) == [[int(each.item)] for each in found]
+
+
 def test_a_zip_has_both_origins_and_a_compressed_file_its_own_name():
     write({"b.txt.gz": gzip.compress(b"x\ny\n")})
     pipe = lines().zip(hr.files("b.txt.gz").decompress().readlines())

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from headrace._insight.steps import Step
 from headrace._io.formats.text import BLOCK_BYTES
 from headrace._io.formats.text_stream import TextStream
-from headrace._io.streams.stream import source_of
+from headrace._io.streams.source import Source
+from headrace._io.streams.stream import Stream, source_of
 from headrace._io.url_names import public_name
 from headrace._pipes.readers.reading import named_stream
 
@@ -97,6 +98,18 @@ class ReadFile:
     item: Any
     link: Link
     lines_before: dict[int, int] = field(default_factory=dict)
+    source: Source | None = (
+        None  # kept, since the reader closes the stream while its records are still in buffers
+    )
+
+    def __post_init__(self) -> None:
+        stream = self._data.stream if isinstance(self._data, TextStream) else self._data
+        if isinstance(stream, Stream) and not stream.closed:
+            self.source = source_of(stream)
+
+    @property
+    def _data(self) -> Any:
+        return self.item[1] if isinstance(self.item, (tuple, list)) and len(self.item) > 1 else None
 
     @property
     def name(self) -> str:
@@ -110,11 +123,11 @@ class ReadFile:
     def count_lines_before(self, stop: int) -> int:
         """Return how many lines end before a byte. A lane that begins there has not read them."""
         if stop not in self.lines_before:
-            data = self.item[1] if isinstance(self.item, (tuple, list)) else None
+            data = self._data
             is_text = isinstance(data, TextStream)  # then a lone CR ends a line too
             stream = data.stream if isinstance(data, TextStream) else named_stream(self.item, self)[1]
             lines, left, last = 0, stop, b""
-            for whole in source_of(stream).blocks(0, BLOCK_BYTES):
+            for whole in (self.source or source_of(stream)).blocks(0, BLOCK_BYTES):
                 block = bytes(whole[:left])
                 lines += block.count(b"\n")
                 if is_text:
