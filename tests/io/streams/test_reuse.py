@@ -136,3 +136,11 @@ def test_containers_keep_their_kind_and_all_else_is_shared():
     first, second = IterableWrapper([0]).map(lambda _: Sample(Pair(label, stream))).repeat(2)
     assert first.pair.label is second.pair.label is label
     assert first.pair.file.read() == second.pair.file.read() == b"rst\n"
+
+
+@pytest.mark.parametrize("streams", [[], [io.BytesIO(b"a")]])
+def test_a_list_that_contains_itself_is_entered_once(streams):
+    item = [*streams]
+    item += [item] * 1000
+    uses = IterableWrapper([item], deepcopy=False).repeat(2)
+    assert [[file.read() for file in each[: len(streams)]] for each in uses] == [[b"a"] * len(streams)] * 2

@@ -71,37 +71,47 @@ def _fields(value: Any) -> dict[str, Any]:
     return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
 
 
-def holds_streams(value: Any, depth: int = _DEEPEST) -> bool:
-    """Say whether it is a stream, or has one in its dicts, lists, tuples or dataclasses."""
+def holds_streams(value: Any, above: tuple[int, ...] = ()) -> bool:
+    """Say whether it is a stream, or has one in its dicts, lists, tuples or dataclasses.
+
+    ``above`` has the ids of the containers on the way to it, which are not entered again.
+    """
     kind: type = type(value)
     if kind in SCALARS or (shape := _shape(kind)) is None:
         return False
     if shape == "stream":
         return True
-    if not depth or (shape == "sequence" and len(value) > _LONG and type(value[0]) in SCALARS):
+    if len(above) == _DEEPEST or id(value) in above:
+        return False
+    if shape == "sequence" and len(value) > _LONG and type(value[0]) in SCALARS:
         return False
     for part in value if shape == "sequence" else (value if shape == "dict" else _fields(value)).values():
-        if type(part) not in SCALARS and holds_streams(part, depth - 1):
+        if type(part) not in SCALARS and holds_streams(part, (*above, id(value))):
             return True
     return False
 
 
-def _with_streams(value: Any, change: Callable[[Any], Any], depth: int = _DEEPEST) -> Any:
-    """Return ``value`` with each stream changed. Only the containers on the way to one are copied."""
-    if not holds_streams(value, depth):
-        return value
+def _with_streams(value: Any, change: Callable[[Any], Any], above: dict[int, Any] | None = None) -> Any:
+    """Return ``value`` with each stream changed. Only the containers on the way to one are copied.
+
+    ``above`` has those copies by their originals' ids, so that a list which contains itself is copied once.
+    """
+    above = above or {}
+    if not holds_streams(value, tuple(above)):
+        return above.get(id(value), value)
     kind: Any = type(value)
     if (shape := _shape(kind)) == "stream":
         return change(value)
+    twin = value if isinstance(value, tuple) else copy.copy(value)
+    above = {**above, id(value): twin}
     if isinstance(value, tuple):
-        return getattr(kind, "_make", kind)([_with_streams(part, change, depth - 1) for part in value])
-    twin = copy.copy(value)
+        return getattr(kind, "_make", kind)([_with_streams(part, change, above) for part in value])
     put: Any = object.__setattr__ if shape == "fields" else kind.__setitem__
     parts = (
         enumerate(value) if shape == "sequence" else (value if shape == "dict" else _fields(value)).items()
     )
     for key, part in parts:
-        put(twin, key, _with_streams(part, change, depth - 1))
+        put(twin, key, _with_streams(part, change, above))
     return twin
 
 
