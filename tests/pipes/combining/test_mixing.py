@@ -13,6 +13,8 @@ from support.dataloader2 import Passing
 from support.pipes import NO_LENGTH, resumed, slots_in
 
 import headrace as hr
+from headrace._core.cursor import Cursor, Run
+from headrace._core.graph import Graph
 from headrace.datapipes.iter import IterableWrapper, IterDataPipe
 from headrace.datapipes.map import SequenceWrapper
 
@@ -88,6 +90,17 @@ def test_an_empty_source_of_an_endless_mix_is_an_error_unless_its_weight_is_zero
     with pytest.raises(ValueError, match="Source 1 of a mix gave no items.*the weight 0"):
         list(islice(mixed([1, 99], (2, 0), until="forever"), 5))
     assert list(islice(mixed([1, 0], (2, 0), until="forever"), 5)) == [0, 1, 0, 1, 0]
+
+
+def test_a_run_of_the_first_order_only_ends_its_epoch_without_an_empty_source():
+    def start(**options):
+        pipe = mixed([1, 99], (2, 0), until="forever")
+        return list(islice(Cursor(pipe, Run(Graph(pipe), 0, order=1, **options)).start(), 3))
+
+    with pytest.warns(UserWarning, match="ends without it"):
+        assert start(resumed=True) == [0, 1, 0]
+    with pytest.raises(ValueError, match="gave no items"):
+        start()
 
 
 @pytest.mark.parametrize("until", ["first", "forever"])

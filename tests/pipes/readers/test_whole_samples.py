@@ -97,7 +97,9 @@ def test_a_run_from_a_checkpoint_of_the_first_order_counts_as_that_did():
     Path("a.tar").write_bytes(PACK["tar"]({"__meta__/info.json": b"{}", **CAPTIONS}))
     pipe = samples("a.tar")
     with pytest.warns(UserWarning, match="is empty.*start afresh"):
-        found = list(Cursor(pipe, Run(Graph(pipe), 0, order=1)).start())
+        found = list(Cursor(pipe, Run(Graph(pipe), 0, resumed=True, order=1)).start())
+    with pytest.raises(hr.CheckpointError, match="is empty.*between two epochs"):  # the next epoch
+        list(Cursor(pipe, Run(Graph(pipe), 0, 1, order=1)).start())
     assert [list(sample)[1:] for sample in found] == [[".json"], [".cls"], [".cls", ".txt"]]
 
 

@@ -130,9 +130,9 @@ class Mixer(RandomPipe[T]):
                 else "Check its files and filters, or give it the weight 0."
             )
             problem = f"Source {number} of a mix gave no items{' in one lane' if is_divided else ''}"
-            if cursor.run.order >= 2:
+            if cursor.run.order >= 2 or not cursor.run.resumed:
                 raise ArgumentError(f"{problem}, so its weight cannot hold. {way_out}")
-            warn(f"{problem}. A run from an earlier release's checkpoint goes on without it. {way_out}")
+            warn(f"{problem}. This epoch of an earlier release's run ends without it. {way_out}")
             return False
         return self.until == "first"
 

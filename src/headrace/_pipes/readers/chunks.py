@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace._core.cursor import Cursor
-from headrace._core.errors import SizeError, warn
+from headrace._core.errors import CheckpointError, SizeError, warn
 from headrace._core.marks import Mark
 from headrace._core.pipe import IterDataPipe
 from headrace._core.traits import ITEMWISE, Traits
@@ -80,13 +80,15 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
 
 
 def _keeps_empty(cursor: Cursor, name: str) -> bool:
-    """Say whether an empty file is an item. Under the first order it is not, and checkpoints count on that."""
-    if cursor.run.order < 2:
-        warn(
-            f"{name} is empty, and is left out because this run goes on from an earlier release's checkpoint, "
-            "which does not count empty files. To get them, start afresh without the checkpoint."
-        )
-    return cursor.run.order >= 2
+    """Say whether an empty file is an item. The first order has none, so it only finishes a pass that has begun."""
+    if cursor.run.order >= 2:
+        return True
+    problem = f"{name} is empty, and a run that an earlier release began cannot give empty files"
+    way_out = "Remove the empty files between two epochs, or start afresh without the checkpoint."
+    if not cursor.run.resumed:
+        raise CheckpointError(f"{problem}. {way_out}")
+    warn(f"{problem}. This epoch ends without it, as it began, and the next will be refused. {way_out}")
+    return False
 
 
 class ChunkReader(IterDataPipe[tuple[str, bytes]]):
