@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from headrace._core.cursor import Run
 from headrace._core.errors import ArgumentError, ReadError
 from headrace._core.parts import Part
-from headrace._core.traits import READER, Replay
+from headrace._core.traits import Replay
 from headrace._io.compression.codecs import codec_of
 from headrace._io.formats.arrow.rows import ArrowFile
 from headrace._io.formats.table import FORMATS
@@ -41,8 +41,8 @@ class ArrowParser(FolderReader):
     [{'s': 'a'}, {'s': 'b'}]
     """
 
-    _traits = READER._replace(
-        indexable=True, replay=Replay("bounded", "the current batch, and earlier headers")
+    _traits = FolderReader._traits._replace(
+        replay=Replay("bounded", "the current batch, and earlier headers")
     )
     _needs = "pyarrow", "parse_arrow"
 

@@ -13,7 +13,6 @@ from headrace._core.cursor import Run
 from headrace._core.errors import ReadError
 from headrace._core.parts import WHOLE, Part
 from headrace._core.pipe import IterDataPipe
-from headrace._core.traits import READER
 from headrace._io.formats.mds.shards import UNREADABLE_CODECS, Samples, Shard, content_of
 from headrace._io.formats.table import CODEC, formats
 from headrace._io.streams.source import Source
@@ -43,7 +42,6 @@ class MdsParser(FolderReader):
     [{'n': 7}, {'n': 5}]
     """
 
-    _traits = READER._replace(indexable=True)
     _unit = "sample"
 
     def __init__(

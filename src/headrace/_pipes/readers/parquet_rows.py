@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from headrace._core.parts import WHOLE, Part
-from headrace._core.traits import READER, Replay
+from headrace._core.traits import Replay
 from headrace._io.streams.source import Source
 from headrace._pipes.readers.rows import Blocks, RowReader
 
@@ -26,7 +26,7 @@ class ParquetParser(RowReader):
     [{'s': 'a'}, {'s': 'b'}]
     """
 
-    _traits = READER._replace(indexable=True, replay=Replay("bounded", "the current row group"))
+    _traits = RowReader._traits._replace(replay=Replay("bounded", "the current row group"))
     _needs = "pyarrow.parquet", "parse_parquet"
 
     def _blocks(self, name: str, source: Source, position: int | None, part: Part | None) -> Blocks:

@@ -12,6 +12,7 @@ from headrace._core.marks import Mark
 from headrace._core.parts import WHOLE, Part
 from headrace._core.pipe import IterDataPipe
 from headrace._core.settings import Limits
+from headrace._core.traits import READER
 from headrace._io.streams.source import Source
 from headrace._io.streams.stream import rest_of
 from headrace._pipes.arguments import settings
@@ -23,6 +24,7 @@ Blocks: TypeAlias = Iterator[tuple[int, list[Any]]]  # each with the number of i
 class RowReader(IterDataPipe[Any]):
     """Yields a dict for each row of each file, or ``(name, dict)``. A subclass defines ``_blocks``."""
 
+    _traits = READER._replace(indexable=True)
     _settings = settings("columns", "return_path")
     _unit: ClassVar[str] = "row"
     _needs: ClassVar[tuple[str, str] | None] = None  # a module of pyarrow, and the method that needs it

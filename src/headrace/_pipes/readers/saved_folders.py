@@ -37,6 +37,8 @@ _NOTES = re.compile(r"(?i)(readme|licen[sc]e)(\.(md|txt|rst))?")
 class FolderReader(RowReader):
     """A reader that may be given whole folders, of which not every file is data."""
 
+    _traits = RowReader._traits
+
     def _folders(self, run: Run | None) -> SavedFolders:
         raise NotImplementedError
 
