@@ -1,7 +1,7 @@
 site_name: headrace
 use_directory_urls: false  # so that the site can be read from files, too
 strict: true
-hooks: [tools/mkdocs_hooks.py]  # adds index.md, contributing.md, changelog.md and reference/
+hooks: [tools/mkdocs_hooks.py]  # adds index.md, contributing.md, changelog.md and api/
 watch: [README.md, CONTRIBUTING.md, CHANGELOG.md]
 
 validation:
@@ -34,63 +34,62 @@ markdown_extensions:
 nav:
   - Start:
       - Overview: index.md
-      - Pipes: pipes.md
-      - Other libraries: comparison.md
+      - tutorial.md
+      - speed.md
+      - comparison.md
       - Upgrading: changelog.md
-  - Fetch data:
-      - Downloads: downloads.md
-      - Buckets and stores: stores.md
-      - The cache: cache.md
-  - Read and write files:
-      - Archives: archives.md
-      - Lines, CSV and JSON: text.md
-      - Other formats: formats.md
-      - Decode images, audio and video: webdataset.md
-      - Read by index: indexed.md
-      - Write shards: writing.md
-  - Train:
-      - Epochs and resume: resume.md
-      - Workers: workers.md
-      - Ranks and Ray: ranks.md
-      - transformers' Trainer: transformers.md
-      - Lightning: lightning.md
-      - accelerate: accelerate.md
-      - torch.distributed: torch-distributed.md
-      - Shuffle globally: shuffle.md
-      - Pre-train from raw text: language-models.md
-      - Mix and pack: mixing.md
-      - Fine-tune on chats: fine-tuning.md
-      - Train on images: images.md
-      - Train on speech: speech.md
-      - Errors and bad samples: errors.md
-      - Operate a long run: long-runs.md
-  - Use a dataset:
-      - Ready datasets: datasets.md
-      - Vision datasets: vision.md
-      - Your own dataset: own-dataset.md
-  - Inspect and tune:
-      - Explain and profile: inspecting.md
-      - The command: command.md
-      - Limits and defaults: limits.md
-      - Speed: speed.md
-  - Move from TorchData:
-      - What changes: migration.md
-      - With torch: torch.md
-      - DataLoader2: dataloader2.md
+  - Feed a model:
+      - jobs/pretraining.md
+      - jobs/fine-tuning.md
+      - jobs/image-classification.md
+      - jobs/image-text.md
+      - jobs/speech.md
+  - Use a trainer:
+      - jobs/transformers.md
+      - jobs/lightning.md
+      - jobs/accelerate.md
+      - jobs/plain-loop.md
+  - Move here:
+      - jobs/from-torchdata.md
+      - jobs/from-webdataset.md
+      - jobs/from-datasets.md
+  - Run a job:
+      - jobs/preprocessing.md
+      - jobs/inspecting.md
+      - jobs/long-runs.md
+      - jobs/own-dataset.md
+  - Concepts:
+      - concepts/pipes.md
+      - concepts/order.md
+      - concepts/resume.md
+      - concepts/shuffle.md
+      - concepts/mixing.md
+      - concepts/errors.md
   - Reference:
-      - Modules: reference.md
-      - headrace: reference/headrace.md
-      - datapipes.iter: reference/iter.md
-      - datapipes.map: reference/map.md
-      - datapipes: reference/datapipes.md
-      - datasets: reference/datasets.md
-      - resources: reference/resources.md
-      - dataloader2: reference/dataloader2.md
-      - accelerate: reference/accelerate.md
-      - ray: reference/ray.md
-      - transformers: reference/transformers.md
-      - testing: reference/testing.md
-      - compat: reference/compat.md
+      - reference/files.md
+      - reference/formats.md
+      - reference/indexes.md
+      - reference/cache.md
+      - reference/workers.md
+      - reference/reports.md
+      - reference/command.md
+      - reference/datasets.md
+      - reference/torchdata.md
+      - reference/limits.md
+  - Functions and classes:
+      - Modules: reference/names.md
+      - headrace: api/headrace.md
+      - datapipes.iter: api/iter.md
+      - datapipes.map: api/map.md
+      - datapipes: api/datapipes.md
+      - datasets: api/datasets.md
+      - resources: api/resources.md
+      - dataloader2: api/dataloader2.md
+      - accelerate: api/accelerate.md
+      - ray: api/ray.md
+      - transformers: api/transformers.md
+      - testing: api/testing.md
+      - compat: api/compat.md
   - Contribute:
       - Contributing: contributing.md
       - Architecture: architecture.md

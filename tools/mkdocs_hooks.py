@@ -54,4 +54,4 @@ def on_files(files, config):
             File.generated(config, place_of(path), content=text, inclusion=InclusionLevel.NOT_IN_NAV)
         )
     for name, text in reference.pages().items():
-        files.append(File.generated(config, f"reference/{name}", content=text))
+        files.append(File.generated(config, f"api/{name}", content=text))

@@ -1,4 +1,4 @@
-"""Write docs/datasets.md from the datasets' declarations. Run it after changing one."""
+"""Write the catalogue in docs/reference/datasets.md from the datasets' declarations. Run it after changing one."""
 
 import importlib
 import pkgutil
@@ -6,57 +6,46 @@ from pathlib import Path
 
 import headrace.datasets
 
-PAGE = Path(__file__).parent.parent / "docs" / "datasets.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "datasets.md"
 MARKER = "<!-- tools/write_catalogue.py writes all that follows. -->\n"
-MOST_FILES = 12
 
 
-def families():
-    names = sorted(m.name for m in pkgutil.iter_modules(headrace.datasets.__path__) if m.name[0] != "_")
-    return {name: importlib.import_module(f"headrace.datasets.{name}")._DECLARATIONS for name in names}
+def datasets():
+    families = sorted(m.name for m in pkgutil.iter_modules(headrace.datasets.__path__) if m.name[0] != "_")
+    for family in families:
+        declarations = importlib.import_module(f"headrace.datasets.{family}")._DECLARATIONS
+        yield from sorted(declarations, key=lambda dataset: dataset.name.lower())
 
 
 def checked(dataset):
-    if not dataset.checked:
-        return "generated files only"
     if set(dataset.checked) >= set(dataset.counts):
-        return "**the real files**"
-    return f"**the real files** for {', '.join(dataset.checked)}; otherwise generated ones"
+        return dataset.name
+    return f"{dataset.name} ({', '.join(dataset.checked)})"
 
 
-def source_line(source):
-    hosts = source._hosts()
-    name = f"[{source.file_name}]({hosts[0]})" if hosts else f"{source.file_name} (fetch it by hand)"
-    digests = ", ".join(f"{algorithm} `{digest}`" for algorithm, digest in source._digests().items())
-    return f"- {name}: {digests or 'no published digest'}"
-
-
-def entry(dataset):
-    sources = list(dict.fromkeys(map(source_line, dataset.sources.values())))
-    if len(sources) > MOST_FILES and not any(source._digests() for source in dataset.sources.values()):
-        sources[1:] = [f"- and {len(sources) - 1} more like it"]
-    counts = "; ".join(f"{split} {count:,}" for split, count in dataset.counts.items())
-    return [
-        f"### {dataset.name}",
-        "",
-        f"{dataset.summary} [Homepage]({dataset.homepage}).",
-        "",
-        f"- Sample: `{dataset.sample}`",
-        *([f"- Published counts: {counts}"] if counts else []),
-        *([f"- Cite: {dataset.citation}"] if dataset.citation else []),
-        *sources,
-        "",
-    ]
+def row(dataset):
+    cells = (
+        f"[{dataset.name}]({dataset.homepage})",
+        dataset.summary,
+        f"`{dataset.sample}`",
+        dataset.citation or "",
+    )
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
 def catalogue():
-    lines = []
-    for family, declarations in families().items():
-        datasets = sorted(declarations, key=lambda dataset: dataset.name.lower())
-        lines += ["", f"## `headrace.datasets.{family}`", "", "| Dataset | Checked on |", "|---|---|"]
-        lines += [f"| [{each.name}](#{each.name.lower()}) | {checked(each)} |" for each in datasets]
-        lines += ["", *(line for each in datasets for line in entry(each))][:-1]
-    return "\n".join(lines) + "\n"
+    real = ", ".join(checked(dataset) for dataset in datasets() if dataset.checked)
+    lines = [
+        "## Catalogue",
+        "",
+        "Every dataset is tested on generated files in its published layout.",
+        f"Only these are also tested on the real files: {real}.",
+        "",
+        "| Dataset | Holds | Sample | Cite |",
+        "|---|---|---|---|",
+        *map(row, datasets()),
+    ]
+    return "\n" + "\n".join(lines) + "\n"
 
 
 def page():

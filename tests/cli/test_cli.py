@@ -26,7 +26,7 @@ from headrace.datasets import text, vision
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs terminals and signals")
-PAGE = ROOT / "docs" / "command.md"
+PAGE = ROOT / "docs" / "reference" / "command.md"
 COMMANDS = ["get", "ls", "peek", "index", "write", "datasets", "cache", "explain", "profile", "state", "run"]
 COMMANDS += ["cache list", "cache verify", "cache prune"]
 TRAIN = """

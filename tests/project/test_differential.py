@@ -14,7 +14,7 @@ def tool(monkeypatch):
 
 
 def test_every_allowed_difference_is_on_the_migration_page(tool):
-    page = (ROOT / "docs" / "migration.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "torchdata.md").read_text(encoding="utf-8")
     assert [name for name in tool("differences").DIFFERENCES if f"\n| {name} |" not in page] == []
 
 

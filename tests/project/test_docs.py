@@ -1,21 +1,17 @@
-"""The manual's examples run. A page's ``python`` blocks share one namespace and an empty folder."""
+"""The manual's examples run. A page's ``python`` blocks share one namespace, and a folder with their data."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 
 import pytest
 from support import ROOT
+from support.samples.manual import corpus, shards, write_data
+from support.servers.bucket import bucket
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-CONTROLLED_CLOCKS = f"""
-import sys
-sys.path.append({str(ROOT / "tests")!r})
-from support.clock import control_clocks
-control_clocks()
-"""
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(page):
@@ -23,11 +19,29 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, server):
     program = "\n".join(examples(page))
-    prelude = CONTROLLED_CLOCKS if "hr.profile(" in program else ""
-    (tmp_path / "page.py").write_text(prelude + program, encoding="utf-8")
-    result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    write_data(program, tmp_path, server)
+    # A loop over no batches would leave its variable unset.
+    for names in re.findall(r"^ *for (.+) in (?:hr\.|loader)", program, re.MULTILINE):
+        program += f"\nif __name__ == '__main__': {names}"
+    (tmp_path / "page.py").write_text(program, encoding="utf-8")
+    arguments = ["-c", program] if page.name == "tutorial.md" else ["page.py"]  # it is pasted, block by block
+    with bucket(corpus() | shards() if "s3://bucket" in program else {}) as store:
+        variables = {
+            "AWS_ENDPOINT_URL": store.url,
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HEADRACE_HOME": str(tmp_path / "home"),
+        }
+        result = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=tmp_path,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
     assert result.returncode == 0, result.stderr
 
 

@@ -140,7 +140,7 @@ def kill_this_rank():
 
 def run_example(page, **names):
     """Run the first ``py`` block of a page of the manual as a program, and return its variables."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = (ROOT / "docs" / "jobs" / page).read_text(encoding="utf-8")
     variables = {"__name__": "__main__", **names}
     exec(compile(re.search(r"^```py\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[1], page, "exec"), variables)
     return variables

@@ -108,12 +108,12 @@ def test_the_manuals_example_resumes_and_its_evaluations_count_each_sample_once(
     def job(rank):
         from torch import distributed
 
-        whole = run_example("torch-distributed.md")
+        whole = run_example("plain-loop.md")
         distributed.barrier()
         for folder in sorted(Path("checkpoints").iterdir())[1:] if rank == 0 else ():
             shutil.rmtree(folder)
         distributed.barrier()
-        resumed = run_example("torch-distributed.md")
+        resumed = run_example("plain-loop.md")
         assert whole["step"] == resumed["step"] == 12 and resumed["saved"]
         assert len({digest(*map(local, run["model"].parameters())) for run in (whole, resumed)}) == 1
 

@@ -1,4 +1,4 @@
-"""The deliberate differences, by their names in docs/migration.md.
+"""The deliberate differences, by their names in docs/reference/torchdata.md.
 
 None of them excuses a pipeline. Each is an edit of the program that makes TorchData do what the page
 says headrace does, and the edited program must then give exactly headrace's outcome.
