@@ -22,6 +22,7 @@ def examples(page):
 def test_the_examples_run(page, tmp_path, server):
     program = "\n".join(examples(page))
     write_data(program, tmp_path, server)
+    program = program.replace('.fetch("url")', '.fetch("url", private_hosts=["127.0.0.1"])')
     # A loop over no batches would leave its variable unset.
     for names in re.findall(r"^ *for (.+) in (?:hr\.|loader)", program, re.MULTILINE):
         program += f"\nif __name__ == '__main__': {names}"

@@ -1,4 +1,4 @@
-"""docs/limits.md says what the code does."""
+"""docs/reference/limits.md says what the code does."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from headrace._io.remote.network import Network
 
 TESTS = ROOT / "tests"
 SOURCE = TESTS.parent / "src" / "headrace"
-PAGE = (TESTS.parent / "docs" / "limits.md").read_text(encoding="utf-8")
+PAGE = (TESTS.parent / "docs" / "reference" / "limits.md").read_text(encoding="utf-8")
 UNITS = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "ms": 0.001, "h": 3600, "": 1}
 
 # By the words that begin a row: where its numbers are in the code.
@@ -66,6 +66,7 @@ BUILT_IN = {
     "The length of a profile": "_insight.profile.profiling:_DEFAULT_SECONDS",
 }
 VERSIONS = {
+    "headrace's part of a `trainer_state.json`": "_transformers.training:_VERSION",
     "headrace's part of a Lightning checkpoint": "_lightning.fit:_VERSION",
     "Checkpoint of `hr.Loader`, for the whole": "_loader.checkpoints.state:max(_FIELDS)",
     "State of `DataLoader2`, with": "dataloader2._state:_VERSION",

@@ -447,6 +447,34 @@ def test_a_pipe_under_the_stock_trainer_is_exact_or_refused_on_one_rank(train, h
     train(1, job)
 
 
+STORED = json.loads(r"""
+{"version": 1, "epoch": 0, "items": 3, "loader": {"format": "headrace-checkpoint", "version": 3, "seed": 7,
+"lanes": 1, "epoch": 0, "steps": 3, "passes": 0, "order": 2, "sharding": "null", "files": null, "world_size": 1,
+"rank": null, "marks": "d3f71996 eJyLNtAx0ElLzClO1YmONtAxBPKijXUsdKqVchOLspWs8kpzcnSUivJL81KUrAxqY3VAArGxsQDQ9hFt",
+"turns": 0, "ring": 0, "position": null, "check": "c205f7e1"}}
+""")
+STORED["loader"]["pipeline"] = (
+    '["Batcher(batch_size=1, drop_last=False)","Mapper(fn=sample)","Shuffler(buffer_size=10000)",'
+    '"IterableWrapper(items=range(0, 8))"]'
+)
+
+
+def test_a_stored_place_of_a_trainer_goes_on(train):
+    def job(rank):
+        fit(hr.Loader(numbers(8), seed=1), max_steps=3, save_strategy="steps", save_steps=3)
+        path = Path("run/checkpoint-3/trainer_state.json")
+
+        def resume(version):
+            ours = {"stateful_callbacks": {"headrace": STORED | {"version": version}}}
+            path.write_text(json.dumps(json.loads(path.read_text()) | ours))
+            return flat(fit(hr.Loader(numbers(8)), resume=path.parent, max_steps=8).seen)
+
+        assert "Upgrade headrace" in error_of(lambda: resume(2))
+        return resume(1)
+
+    assert train(1, job) == [[1, 0, 3, 4, 5]]
+
+
 def test_the_example_runs_and_resumes(train, texts, tmp_path):
     for name in "train", "test":
         shutil.copytree(texts, tmp_path / name)

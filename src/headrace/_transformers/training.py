@@ -15,13 +15,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from headrace._core.errors import CheckpointError, UsageError, warn
+from headrace._core.errors import CheckpointError, UsageError, other_version, warn
 from headrace._loader.checkpoints.state import check_counts, reporting_damage
 from headrace._loader.for_trainers import ends_by_itself, has_just_skipped
 from headrace._loader.loader import Loader
 from headrace._transformers.batches import as_batch, check_ranks
 
 KEY = "headrace"  # in the stateful_callbacks of trainer_state.json, the file that a save writes last
+_VERSION = 1
 _OLDEST = "5.27.1"  # before it, the gradients of an epoch's last few batches would get no step
 
 
@@ -85,6 +86,8 @@ class Run:
                     f"{checkpoint} has no Loader's state, so headrace.transformers.Trainer did not write it. To keep "
                     "the model and start the data afresh, pass ignore_data_skip=True in the TrainingArguments."
                 )
+            if (version := saved.get("version", 1)) != _VERSION:
+                raise other_version("checkpoint", version, _VERSION)
             place, epoch, items = saved["loader"], saved["epoch"], saved["items"]
             check_counts(epoch, items)
         if has_just_skipped(self._loader):
@@ -154,6 +157,7 @@ class Run:
         state, self._is_between_steps = self._trainer.state, True
         state.epoch = self.epoch + (min(1, self.items // self._size / self._length) if self._length else 0.0)
         state.stateful_callbacks[KEY] = {
+            "version": _VERSION,
             "loader": self._loader.state_dict(),
             "epoch": self.epoch,
             "items": self.items,
