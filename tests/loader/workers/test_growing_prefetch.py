@@ -26,6 +26,7 @@ MIB = 1 << 20
 def impatient(monkeypatch):
     monkeypatch.setattr(host, "_CHUNK_SECONDS", -1)  # so that a chunk is one item
     monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.001)
+    monkeypatch.setattr("multiprocessing.get_start_method", lambda: "fork")  # or workers lack these values
 
 
 class Made:
