@@ -26,7 +26,6 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    import multiprocessing
     import runpy
 
     from headrace import compat
@@ -38,8 +37,6 @@ def run(arguments: Namespace) -> int:
     if not sys.flags.safe_path:
         sys.path[0] = os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(argv[0]))
     compat.install()
-    if "forkserver" in multiprocessing.get_all_start_methods():
-        multiprocessing.set_forkserver_preload([])  # or it could import the script before install() has run
     _check_found(argv[0], arguments.is_module)
     try:
         if arguments.is_module:

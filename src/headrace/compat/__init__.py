@@ -25,6 +25,13 @@ def install() -> None:
     sys.meta_path.insert(0, Finder())
     when_imported("torchdata", extend_package)
     when_imported("multiprocessing.spawn", _install_in_children)
+    when_imported("multiprocessing.forkserver", _keep_script_from_server)
+
+
+def _keep_script_from_server(forkserver: Any) -> None:
+    """Leave the main script to each child. The fork server would import it before ``install()`` has run."""
+    names = forkserver._forkserver._preload_modules
+    forkserver.set_forkserver_preload([name for name in names if name != "__main__"])
 
 
 def _install_in_children(spawn: Any) -> None:

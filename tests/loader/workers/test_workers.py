@@ -276,7 +276,7 @@ def test_a_random_filter_in_a_worker_makes_a_resume_raise(length, monkeypatch):
     def build(period):  # as if it drew other numbers in the second run
         return IterableWrapper(range(length)).filter(lambda n: n % period > 0)
 
-    with hr.Loader(build(5), workers=1) as loader:
+    with hr.Loader(build(5), workers=1, start_method="fork") as loader:
         items = iter(loader)
         while (
             not (slots := slots_in(state := loader.state_dict())) or not slots[0].skip
