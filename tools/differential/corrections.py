@@ -160,4 +160,6 @@ class Records(IterDataPipe):
                 raise csv.Error("a name twice")
             csv.writer(text := io.StringIO()).writerows(rows)
             for record in csv.DictReader(io.StringIO(text.getvalue()), names):
+                if not any(record.get(None, ())):  # empty cells past the last name are padding
+                    record.pop(None, None)
                 yield (name, record) if self.return_path else record

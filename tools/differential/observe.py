@@ -16,6 +16,7 @@ import threading
 import warnings
 import zipfile
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 PATIENCE = {signal.ITIMER_PROF: 0.3, signal.ITIMER_REAL: 10}  # seconds of CPU, and on the clock
@@ -120,6 +121,8 @@ def main(package, programs, outcomes):
         sys.unraisablehook = threading.excepthook = lambda _: None
     signal.signal(signal.SIGALRM, interrupt)
     signal.signal(signal.SIGPROF, interrupt)
+    if find_spec("torch"):  # collate would import it within a program, which would look like a hang
+        import_module("torch.utils.data")
     names, texts = vocabulary(package), json.loads(Path(programs).read_text())
     gc.freeze()  # or a collection of all that torch has loaded would look like a hang
     with open(outcomes, "w") as results:
