@@ -120,6 +120,11 @@ def _start_on_own_server(process: Any) -> None:
     module.connect_to_new_process = server.connect_to_new_process
     try:
         process.start()
+    except (ConnectionError, EOFError) as error:
+        raise UsageError(
+            "The fork server, which imports the main script, ended before it could start a worker. Put the "
+            "script's work under 'if __name__ == \"__main__\":', or use start_method='fork' or 'thread'."
+        ) from error
     finally:
         module.connect_to_new_process = usual
 
