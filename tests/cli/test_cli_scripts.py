@@ -32,7 +32,7 @@ def slow(number):
     return Sample(number)
 
 def broken(number):
-    return 1 // (number - 3)
+    return int(1 / (number - 3))
 
 pipe = IterableWrapper(range(8)).map(slow).batch(2)
 loader = hr.Loader(pipe)
@@ -147,7 +147,7 @@ def test_a_program_for_torchdata_is_explained_through_run():
             "train.py:pair",
             "pair() must be a pipe, a Loader, or a function that returns one, but its type is tuple",
         ),
-        ("train.py:bad", "train.py, line 16: ZeroDivisionError: integer division or modulo by zero. In step"),
+        ("train.py:bad", "train.py, line 16: ZeroDivisionError: division by zero. In step"),
         ("train:bad", "train.py, line 16: ZeroDivisionError"),
         ("train.py:bad_in_workers", "train.py, line 16: ZeroDivisionError"),
         ("syntax.py:pipe", "syntax.py, line 2: SyntaxError"),

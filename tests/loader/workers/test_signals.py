@@ -9,6 +9,12 @@ from support.programs import output_of, started, survivors
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
+
+def guarded(program):
+    """Put it in the block that a script needs where workers import it, as they do from Python 3.14 on."""
+    return 'if __name__ == "__main__":' + program
+
+
 PREEMPTED = """
     import signal, threading
 
@@ -66,16 +72,15 @@ def test_a_workers_signal_does_not_wake_the_trainers_event_loop(tmp_path):
         wakeup.send(b"!")
         print(ours.recv(99))
     """
-    assert output_of(program, tmp_path) == "4\nb'!'"
+    assert output_of(guarded(program), tmp_path) == "4\nb'!'"
 
 
 def test_what_a_step_starts_has_ordinary_signal_handling(tmp_path):
     program = """
         import signal, subprocess, warnings
 
-        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
-
         def deaths(number):
+            warnings.filterwarnings("ignore", "This process .* is multi-threaded")
             if (child := os.fork()) == 0:
                 signal.raise_signal(number)
                 os._exit(0)
@@ -84,10 +89,10 @@ def test_what_a_step_starts_has_ordinary_signal_handling(tmp_path):
 
         print(list(hr.Loader(IterableWrapper([15, 10]).map(deaths), workers=1)))
     """
-    assert output_of(program, tmp_path) == "[(-15, -15), (-10, -10)]"
+    assert output_of(guarded(program), tmp_path) == "[(-15, -15), (-10, -10)]"
 
 
-STUCK = """
+STUCK = guarded("""
     import re
 
     def step(n):
@@ -102,7 +107,7 @@ STUCK = """
         time.sleep(0.01)
     print("ready", flush=True)
     sys.stdin.read()
-"""
+""")
 
 
 def test_workers_follow_a_trainer_that_sigterm_ends(tmp_path):
@@ -116,7 +121,7 @@ def test_a_trainer_exits_although_a_worker_never_lets_go_of_the_interpreter(tmp_
     assert output_of(STUCK.replace("STEP", "re.match('(a+)+b', 'a' * 99)"), tmp_path) == "ready"
 
 
-UNFINISHED = """
+UNFINISHED = guarded("""
     with open("lines.txt", "w") as file:
         file.write("x\\n" * 9999)
     lines = hr.files("lines.txt").readlines()
@@ -126,10 +131,16 @@ UNFINISHED = """
     iterators += map(iter, pipes)
     print(len([next(each) for each in iterators for _ in range(2)]))
     HOLDER
-"""
+""")
 
 
 @pytest.mark.parametrize("holder", ["pass", "os.kept = iterators"])
 def test_unfinished_iterators_are_silent_at_exit(tmp_path, holder):
     """What a module holds is freed last, when the globals of headrace's modules are already gone."""
     assert output_of(UNFINISHED.replace("HOLDER", holder), tmp_path) == "36"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="the default start is a fork")
+def test_a_script_without_a_main_block_is_told_to_have_one(tmp_path):
+    with started("list(hr.Loader(IterableWrapper([1]), workers=1))", tmp_path) as trainer:
+        assert 'if __name__ == "__main__":' in trainer.communicate(timeout=60)[1].splitlines()[-1]

@@ -95,6 +95,8 @@ def test_workers_are_kept_between_epochs_and_after_a_break():
 
 @pytest.mark.parametrize("start_method", [pytest.param("fork", marks=linux_only), "thread"])
 def test_chunks_do_not_pile_up_for_a_worker_whose_turn_never_comes(start_method, tmp_path):
+    if start_method == "fork" and not hasattr(os, "memfd_create"):
+        pytest.skip("this build of Python has no shared segments")
     made = []
 
     def array(lane):
@@ -168,7 +170,7 @@ def test_an_error_that_cannot_travel_is_still_reported(error):
     def fail(_):
         raise error
 
-    with hr.Loader(NUMBERS.map(fail), workers=1) as loader:
+    with hr.Loader(NUMBERS.map(fail), workers=1, start_method="fork") as loader:
         with pytest.raises(hr.HeadraceError, match=f"(?s)raised {type(error).__name__} in worker.*in fail"):
             list(loader)
 
@@ -204,7 +206,7 @@ def test_a_death_is_noticed_although_the_workers_own_child_keeps_its_socket():
         os._exit(5)
 
     try:
-        with hr.Loader(NUMBERS.map(fork_and_die), workers=1) as loader:
+        with hr.Loader(NUMBERS.map(fork_and_die), workers=1, start_method="fork") as loader:
             with pytest.raises(RuntimeError, match="exited with status 5"):
                 list(loader)
     finally:
