@@ -147,3 +147,15 @@ def test_a_header_of_each_lanes_share_is_refused_as_a_split():
 def test_a_split_of_what_is_dispatched_is_refused():
     with pytest.raises(RuntimeError, match="Move the sharding step below the split"):
         read(in_workers(at_random(dispatched(numbers().shuffle()))[0]))
+
+
+def test_a_seeded_multiplexer_is_split_as_its_first_pass_is():
+    def mixed():
+        return SampleMultiplexer({IterableWrapper(ITEMS[:20]): 1, IterableWrapper(ITEMS[20:]): 2}, seed=3)
+
+    def part(pipe):
+        return pipe.random_split({"a": 1, "b": 1}, seed=0, target="b")
+
+    expected, held_out = list(part(IterableWrapper(list(mixed())))), part(mixed())
+    assert list(held_out) == list(held_out) == list(hr.Loader(held_out, seed=7)) == expected
+    check_resume(lambda: part(mixed()))

@@ -241,7 +241,12 @@ class SampleMultiplexer(IterDataPipe[T]):
         yield from inputs[chosen]
 
     def _fractions(self, cursor: Cursor, start: int) -> Iterator[float]:
-        if (fixed := cursor.fixed_seed()) is not None or cursor.run.managed:
+        from random import Random
+
+        if (fixed := cursor.fixed_seed()) is not None and self.seed is not None:
+            # Each pass is TorchData's first, so that a split below has the members that it had there.
+            return islice(iter(Random(self.seed).random, None), start, None)
+        if fixed is not None or cursor.run.managed:
             seed = derive(fixed or cursor.seed(), self.seed)
             return (word / (1 << 32) for word in word_stream(seed, start))
         return (draw() for draw in repeat(self._random.random))
