@@ -16,7 +16,7 @@ from tools.compare_release.data import published
 from tools.compare_release.observe import public_classes
 from tools.compare_release.pipelines import draw
 
-CHECKS = ["order", "resume", "explain"]
+CHECKS = ["order", "samples", "resume", "explain"]
 NOW_INDEXABLE = ("IoPathFileLister", "IoPathFileOpener", "ShardExpander")
 
 

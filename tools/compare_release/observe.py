@@ -76,6 +76,10 @@ def explained(recipe):
     return json.loads(json.dumps(plan), object_pairs_hook=without_places)
 
 
+def samples_in(items):
+    return sorted(sample for item in items for sample in (item if isinstance(item, list) else [item]))
+
+
 class Job:
     """The loaders of a pipeline in this process: one for each rank, or only that of a real rank."""
 
@@ -93,6 +97,11 @@ class Job:
     def order(self, topology):
         with ExitStack() as stack:
             return [[list(loader), list(loader)] for loader in self.loaders(stack, topology)]
+
+    def samples(self, topology):
+        """Return each epoch's samples over all ranks, in sorted order."""
+        epochs = zip(*self.gathered(self.order(topology)), strict=True)
+        return [samples_in(item for own in epoch for item in own) for epoch in epochs]
 
     def stop(self, topology):
         """Return each rank's checkpoint from within the first or second epoch, and the rest of that epoch."""
@@ -118,7 +127,7 @@ class Job:
         """Return the samples that a job of another world size is left with, in sorted order."""
         other = Topology(topology.world_size % 3 + 1, None)
         items = [item for rest in Job(self.recipe, real=False).resumed(other, states) for item in rest]
-        return sorted(sample for item in items for sample in (item if isinstance(item, list) else [item]))
+        return samples_in(items)
 
     def gathered(self, own):
         if not self.real:
@@ -133,7 +142,7 @@ class Job:
 
     def record(self, checks):
         """Return the outcomes for ``checks``, by check and case, and the checkpoints that ``resume`` takes."""
-        found = {"order": {}, "explain": {}, "resume": {}, "states": {}}
+        found = {"order": {}, "samples": {}, "explain": {}, "resume": {}, "states": {}}
         if "explain" in checks and not self.real:
             found["explain"]["2 workers"] = outcome(explained, self.recipe)
         if "order" in checks and not self.real:
@@ -141,6 +150,8 @@ class Job:
         for name, topology in self.topologies().items():
             if "order" in checks:
                 found["order"][name] = outcome(self.order, topology)
+            if "samples" in checks:
+                found["samples"][name] = outcome(self.samples, topology)
             if "resume" in checks and "error" not in (stopped := outcome(self.stop, topology)):
                 states = found["states"][name] = stopped["states"]
                 found["resume"] |= {
