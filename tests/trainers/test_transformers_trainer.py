@@ -227,7 +227,7 @@ def test_evaluation_counts_each_sample_once(train):
 
     def job(rank):
         import torch
-        from transformers import default_data_collator
+        from transformers import DistilBertConfig, DistilBertForSequenceClassification, default_data_collator
 
         loaders = {
             "uneven": hr.Loader(numbers(13, 3), workers=1),
@@ -268,6 +268,16 @@ def test_evaluation_counts_each_sample_once(train):
         trainer = make(more={"compute_metrics": by_batch}, batch_eval_metrics=True)
         assert trainer.evaluate(in_order())["eval_samples"] == list(range(6))
 
+        # A classifier accepts the count of labels as a keyword, and ignores it.
+        sizes = {"dim": 4, "hidden_dim": 4, "n_layers": 1, "n_heads": 1, "max_position_embeddings": 4}
+        torch.manual_seed(0)
+        model = DistilBertForSequenceClassification(DistilBertConfig(vocab_size=100, **sizes)).eval()
+        rows = [{**sample(number), "labels": number % 2} for number in range(5)]
+        trainer = make(model=model)
+        found = trainer.evaluate(hr.Loader(IterableWrapper(rows).batch(2)))
+        assert found["eval_loss"] == pytest.approx(model(**default_data_collator(rows)).loss.item(), rel=1e-5)
+        assert trainer.args.average_tokens_across_devices
+
     train(1, job)
     train(2, job)
 
@@ -275,6 +285,7 @@ def test_evaluation_counts_each_sample_once(train):
 def test_peers_get_the_same_batches_or_an_error(train):
     def job(rank):
         from torch.distributed.device_mesh import init_device_mesh
+        from transformers import default_data_collator
 
         def with_peers(loader):
             trainer = make(loader, max_steps=3, more={"compute_metrics": labels})
@@ -290,6 +301,9 @@ def test_peers_get_the_same_batches_or_an_error(train):
         trainer = with_peers(hr.Loader(numbers(6), group=mesh["dp"]))
         trainer.train()
         assert trainer.evaluate(hr.Loader(numbers(5, 2), group=mesh["dp"]))["eval_samples"] == list(range(5))
+        trainer._loss_shifts_labels, batch = True, default_data_collator([sample(3)])
+        loss = trainer.evaluate(hr.Loader(IterableWrapper([batch]), group=mesh["dp"]))["eval_loss"]
+        assert loss == pytest.approx(trainer.model(**batch).loss.item(), rel=1e-5)
         return flat(trainer.seen)
 
     seen = train(4, job)

@@ -78,19 +78,20 @@ class Evaluation:
             return loop()._replace(num_samples=self._samples)
 
     def _count_labels(self, stock: Callable[..., Any], *arguments: Any) -> Any:
-        """Count as if all ranks had this batch, so that its loss does not depend on theirs, or on padding."""
-        args = self._trainer.args
-        if not args.average_tokens_across_devices or args.world_size == 1:
-            return stock(*arguments)
-        args.average_tokens_across_devices = False
-        try:
-            count = stock(*arguments)
-        finally:
-            args.average_tokens_across_devices = True
-        return None if count is None else count * args.world_size
+        """Count the batch's labels. The Trainer divides them among tensor-parallel ranks, which each have all."""
+        count = stock(*arguments)
+        return None if count is None else count * self._trainer.get_tp_size()
 
     def _predict(self, stock: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        result = stock(*arguments, **options)
+        # Averaging across devices would make a batch's loss depend on the other ranks' batches and padding. It
+        # would also multiply the loss by the ranks where the model ignores the count, as classifiers do.
+        args = self._trainer.args
+        averages = args.average_tokens_across_devices
+        args.average_tokens_across_devices = averages and args.world_size == 1
+        try:
+            result = stock(*arguments, **options)
+        finally:
+            args.average_tokens_across_devices = averages
         self._counts = self._of_replicas(self._own_samples)
         self._samples += int(self._counts.sum())
         self._loss_is_next = result[0] is not None
