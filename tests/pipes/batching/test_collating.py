@@ -56,6 +56,17 @@ def test_it_resumes_and_reports_unequal_shapes():
         list(IterableWrapper([large(0), large(1)[1:]]).batch(2).collate())
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("shape", [(2, 3), (2, 1), (3, 6000)])
+def test_flipped_views_are_stacked(shape, workers):
+    image = np.arange(np.prod(shape)).reshape(shape)
+    batches = IterableWrapper([1, -1, -1, 1, -1, -1]).map(lambda step: {"x": image[:, ::step]}).batch(2)
+    expected = [[sample["x"].tolist() for sample in batch] for batch in batches]
+    for pipe in batches.collate(), batches.map(default_collate), batches.collate(pad=0):
+        with hr.Loader(pipe, workers=workers) as loader:
+            assert [batch["x"].tolist() for batch in loader] == expected
+
+
 def test_a_batch_size_far_above_the_items_reserves_nothing():
     (batch,) = IterableWrapper(range(2)).map(large).batch(10**9).collate()
     assert tuple(batch.shape) == (2, 3, 6000)

@@ -104,8 +104,6 @@ def _implementation() -> Callable[[Sequence[Any], Allocate | None, RowStacker | 
 
 def _torch_collate(batch: Sequence[Any], allocate: Allocate | None, rows: RowStacker | None) -> Any:
     torch = sys.modules["torch"]
-    if allocate is None and rows is None:
-        return torch.utils.data.default_collate(batch)
     collating = torch.utils.data._utils.collate  # where torch's manual says that these two are
     usual = collating.default_collate_fn_map
 
@@ -120,7 +118,7 @@ def _torch_collate(batch: Sequence[Any], allocate: Allocate | None, rows: RowSta
             )
         return usual[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
 
-    handlers = {**usual, torch.Tensor: stack}
+    handlers = {**usual, torch.Tensor: stack} if allocate else dict(usual)
     if "numpy" in sys.modules:
         from headrace._pipes.batching.stacking import stack_alike
 
@@ -130,13 +128,20 @@ def _torch_collate(batch: Sequence[Any], allocate: Allocate | None, rows: RowSta
         def adopt(arrays: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
             stacked = rows.stack_of(arrays) if rows else None
             if stacked is None and is_torchs_own:
-                stacked = stack_alike(arrays, allocate)
+                if allocate is not None or rows is not None:
+                    stacked = stack_alike(arrays, allocate)
+                if stacked is None:  # torch refuses a flipped view, such as image[:, ::-1]
+                    arrays = [each.copy() if _is_flipped(each) else each for each in arrays]
             if stacked is None:
                 return usual[array](arrays, collate_fn_map=collate_fn_map)
             return torch.from_numpy(stacked)
 
         handlers[array] = adopt
     return collating.collate(batch, collate_fn_map=handlers)
+
+
+def _is_flipped(array: Any) -> bool:
+    return min(getattr(array, "strides", ()), default=0) < 0
 
 
 def _is_plain(tensor: Any) -> bool:
