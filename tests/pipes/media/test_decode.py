@@ -133,6 +133,17 @@ def test_only_the_named_fields_are_decoded_and_they_must_be():
         one({"x": b"abc"}, "x")
 
 
+def test_a_path_in_a_named_field_is_not_passed_off_as_decoded(tmp_path):
+    (path := tmp_path / "a.png").write_bytes(PNG)
+    for field, value in ("path", "a.png"), ("image", path), ("wav", "https://example.org/a.WAV?x=1"):
+        with pytest.raises(hr.HeadraceError, match=f"'{field}' has only its path.*read_bytes"):
+            one({field: value}, field)
+    rows = IterableWrapper([{"path": "a.png"}]).map(lambda path: (tmp_path / path).read_bytes(), "path")
+    assert np.array_equal(rows.decode("path").take(1)[0]["path"], PLANES)
+    assert one({"x": PNG, "caption": "a.png"}, "x", "caption")["caption"] == "a.png"
+    assert one({".txt": "a.png"}, "txt") == {".txt": "a.png"}
+
+
 def test_files(tmp_path):
     (tmp_path / "a.png").write_bytes(PNG)
     [(name, pixels)] = hr.files(tmp_path).decode()

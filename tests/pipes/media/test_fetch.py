@@ -230,6 +230,8 @@ def test_local_files_and_other_stores_are_never_read(tmp_path):
     ]
     urls = IterableWrapper([*links, f"{folder}/gone", f"{folder}/a"])
     assert list(urls.fetch(None).skip_errors(7)) == []
+    with pytest.raises(hr.HeadraceError, match=r"Read a local file with \.map"):
+        list(urls.fetch(None))
     assert list(urls.fetch(None, stores=[folder]).skip_errors(6)) == [b"a"]
     fsspec.filesystem("memory").rm("/fetched", recursive=True)
     for store in (str(tmp_path), tmp_path.as_uri(), "s3://"):

@@ -34,6 +34,8 @@ class SampleDecoder(IterDataPipe[Any]):
     or else by its content. Other fields stay as they are, and nothing is unpickled. Put it below the shuffle,
     so that the buffer holds the small, encoded samples.
 
+    It opens no paths. If a manifest names the files, read their bytes in a ``.map()`` before it.
+
     A picture becomes uint8 RGB of 3 x height x width, a video frames x 3 x height x width, and audio float32.
 
     Args:
@@ -113,6 +115,13 @@ class SampleDecoder(IterDataPipe[Any]):
         named = dict.fromkeys(each for field in self.fields for each in (field, f".{field}") if each in item)
         if self.fields and not named:
             raise ArgumentError(f"decode found none of the fields {self.fields} among {list(item)!r:.200}.")
+        if named and all(_is_media_path(field, item[field]) for field in named):
+            first = next(iter(named))
+            raise ArgumentTypeError(
+                f"decode needs a file's bytes, but the field {first!r} has only its path, and decode opens nothing "
+                f"that data names. Before it, put .map(lambda path: Path(folder, path).read_bytes(), {first!r}), or "
+                f".fetch({first!r}) for URLs."
+            )
         sample, key = dict(item), item.get("__key__")
         for field in named or item:
             if not isinstance(value := item[field], (str, int, float)):
@@ -125,6 +134,14 @@ class SampleDecoder(IterDataPipe[Any]):
 
 def _is_file(item: Any) -> bool:
     return isinstance(item, (tuple, list)) and len(item) == 2 and isinstance(item[0], (str, os.PathLike))
+
+
+def _is_media_path(field: str, value: Any) -> bool:
+    """Say whether the value names a picture, a clip or a video. A caption may only look as if it did."""
+    if not isinstance(value, (str, os.PathLike)):
+        return False
+    own, named = _by_suffix(f".{field}")[0], _by_suffix(os.fsdecode(value))[0]
+    return bool(named and named.columns and (own is None or own.columns))
 
 
 class _Field:

@@ -233,7 +233,7 @@ class UrlFetcher(IterDataPipe[Any]):
             return "it is no URL"
         if is_http(url) or (url.startswith(self.stores) and not re.search(r"::|(^|[/\\])\.\.([/\\]|$)", url)):
             return None
-        return "only http(s) is fetched, and the folders in stores="
+        return "only http(s) is fetched, and the buckets' folders in stores=. Read a local file with .map()"
 
 
 def _shown(url: object) -> str:

@@ -18,6 +18,7 @@ class TextTokenizer(IterDataPipe[Any]):
     """Yields the token ids of each text, as a 1-D int64 NumPy array. It never truncates or pads.
 
     The tokenizer is loaded when the pipe is built, and runs on the fastest back end that gives its exact ids.
+    The ids replace the whole record. To keep a label beside them, or to truncate, call a tokenizer in a ``.map()``.
 
     Args:
         tokenizer: A name on the Hugging Face Hub, a model's folder, a ``tokenizer.json``, or a tokenizer of
