@@ -160,6 +160,6 @@ def test_forked_workers_read_all_of_a_file_that_the_user_has_opened(tmp_path, wr
     (tmp_path / "a").write_bytes(b"\n".join(lines))
     with open(tmp_path / "a", "rb") as file:
         pipe = IterableWrapper([("a", wrap(file))], deepcopy=False).readlines(return_path=False)
-        with hr.Loader(pipe.sharding_filter().batch(500), workers=2, seed=0) as loader:
+        with hr.Loader(pipe.sharding_filter().batch(500), workers=2, start_method="fork", seed=0) as loader:
             assert sorted(line for batch in loader for line in batch) == lines
         assert file.tell() == 0
