@@ -170,7 +170,7 @@ def test_init_comes_once_after_sharding_and_reset_each_epoch_after_seeding():
 
 def test_numpy_is_seeded_for_each_worker_and_epoch():
     generator = pytest.importorskip("numpy.random")
-    pipe = numbers(2).sharding_filter().map(lambda _: sys.modules["numpy.random"].random())
+    pipe = numbers(2).sharding_filter().map(lambda _: generator.random())
     with in_workers(pipe) as loader:
         loader.seed(0)
         draws = [*loader, *loader]

@@ -441,3 +441,12 @@ def test_a_pinning_thread_that_is_left_waiting_takes_nothing_from_the_next_epoch
         (tmp_path / "go").touch()
         assert list(items) == list(range(60))
     assert prepared == [0, 1, *range(60)]
+
+
+@linux_only
+def test_a_fork_servers_workers_have_the_variables_of_the_moment(monkeypatch):
+    pipe = IterableWrapper(["REGION"]).map(lambda name: os.environ[name])
+    for value in "east", "west":
+        monkeypatch.setenv("REGION", value)
+        with hr.Loader(pipe, workers=1, start_method="forkserver") as loader:
+            assert list(loader) == [value]

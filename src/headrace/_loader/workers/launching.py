@@ -98,7 +98,7 @@ def _pickled(recipe: Recipe) -> bytes:
 def _start_pickled(method: str, recipe: Recipe, number: int) -> ProcessWorker:
     pickled = _pickled(recipe)
     connection, far_end = socket_pair()
-    process = _process(method, number, _run_pickled, far_end, number)
+    process = _process(method, number, _run_pickled, far_end, number, dict(os.environ))
     if sys.platform != "win32":
         from multiprocessing import resource_tracker
 
@@ -137,7 +137,9 @@ def _own_server(kind: Callable[[], Any]) -> Any:
 after_fork(_own_server.cache_clear)
 
 
-def _run_pickled(connection: Connection, number: int) -> None:
+def _run_pickled(connection: Connection, number: int, environment: dict[str, str]) -> None:
+    os.environ.clear()  # a fork server's is as old as the server
+    os.environ.update(environment)
     with suppress(EOFError, OSError):  # the trainer has gone
         run_worker(connection, _received_recipe(connection, as_script=False), number)
 
