@@ -39,7 +39,7 @@ def compare(monkeypatch):
 
 
 def test_equal_sources_do_not_differ(compare):
-    assert compare() == (0, {"order": False, "resume": False, "explain": False})
+    assert compare() == (0, {"order": False, "samples": False, "resume": False, "explain": False})
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,13 @@ def test_equal_sources_do_not_differ(compare):
             {"order", "explain"},
         ),
         ("_loader/loader.py", "Loader.load_state_dict = lambda *_: None", {"resume"}),
+        (
+            "_loader/loader.py",
+            "Loader.__iter__ = lambda self, whole=Loader.__iter__: iter(list(whole(self))[:-1])",
+            {"order", "samples", "resume"},
+        ),
     ],
-    ids=["a wrong trait", "a resume from the beginning"],
+    ids=["a wrong trait", "a resume from the beginning", "a lost item"],
 )
 def test_a_planted_fault_is_noticed(compare, tmp_path, module, fault, noticed_by):
     shutil.copytree(ROOT / "src/headrace", tmp_path / "headrace")

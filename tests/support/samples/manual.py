@@ -48,6 +48,11 @@ def speech():
     }
 
 
+def scenes():
+    mask = saved(scene(96, 81).convert("P"), "PNG")
+    return {"scenes.zip": zip_of({"masks/a.png": mask, "images/a.jpg": photo()})}
+
+
 def texts():
     lines = "".join(f"document {n}\n" for n in range(4000)).encode()
     return {"texts/web.txt": lines, "texts/books.txt": b"a long book\n" * 50}
@@ -71,6 +76,12 @@ def write_data(program, folder, server):
             "food/train-0.parquet": parquet([{"image": {"bytes": photo(), "path": "a.jpg"}, "label": 3}])
         },
         '"speech/': speech,
+        '"clips/': lambda: {
+            "clips/train.tsv": b"path\tsentence\na.flac\tHello\n",
+            "clips/a.flac": sound("flac"),
+        },
+        '"scenes.zip"': scenes,
+        '"reviews.csv"': lambda: {"reviews.csv": b"text,label\n" + b"Good,1\n" * 100},
         '"texts/': texts,
         '"corpus.zip"': lambda: {
             "corpus.zip": zip_of({"train.en": b"<url>\nHello\n", "train.de": b"Hallo\n"})
