@@ -111,7 +111,7 @@ BUFFERED = {
     "few that pass": lambda: numbers(2 * LONG).filter(lambda number: number % 5 == 0),
     "map": lambda: numbers().map(str),
     "cycle": lambda: numbers().cycle(),
-    "iterator": lambda: IterableWrapper(count()),
+    "iterator": lambda: IterableWrapper(iter(range(10**9))),
     "a user's": lambda: Counting().filter(is_even),
     "too many to hold": lambda: halved(numbers(10**9).filter(is_even)),
 }
