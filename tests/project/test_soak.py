@@ -115,7 +115,8 @@ def test_rounds_pass_with_kills_and_faults_and_leave_nothing(python, tmp_path):
     done = python("-m", "tools.soak", "--rounds", "3", "--no-torch")
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"(?s)faults: .*kills of trainers: .*resume.*3 rounds, 0 failed", done.stdout)
-    assert not os.listdir(tmp_path)
+    # Python's fork server, the default from 3.14 on, leaves its socket's folder when it is killed.
+    assert [name for name in os.listdir(tmp_path) if not name.startswith("pymp-")] == []
 
 
 @pytest.mark.torch
@@ -143,6 +144,8 @@ def test_real_ranks_pass_through_resizes_and_each_fault_in_their_steps_is_found(
     ],
 )
 def test_a_wrong_resume_is_found(finding, fault, found):
+    if "memfd_create" in fault and not hasattr(os, "memfd_create"):
+        pytest.skip("this Python was built without memfd_create")
     assert found in finding(before=fault)
 
 

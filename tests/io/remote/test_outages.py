@@ -157,7 +157,7 @@ def test_ctrl_c_ends_a_program_whose_threads_and_workers_wait(server, patience, 
         def files(**options):
             return hr.files(URLS, **options)
 
-        in_worker = hr.Loader(files().read_from_stream(), workers=1)
+        in_worker = hr.Loader(files().read_from_stream(), workers=1, start_method="fork")
         on_threads = files().threadpool_map(lambda stream: stream.read(), 1)
         held = [iter(each) for each in (in_worker, on_threads, files().read_from_stream().prefetch(2))]
         next(held[1]), next(held[2])

@@ -375,7 +375,7 @@ def test_it_resumes(server):
     assert sorted(check_resume(lambda: numbers(urls).shuffle(buffer_size=2))) == [1, 2, 4]
 
 
-@pytest.mark.parametrize("options", [{}, {"lanes": 2}, {"workers": 2}])
+@pytest.mark.parametrize("options", [{}, {"lanes": 2}, {"workers": 2, "start_method": "fork"}])
 def test_above_a_batch_a_resume_gives_each_live_link_once(server, options):
     pipe = numbers(table(server, 24, dead=[1, 2, 21]).shuffle(buffer_size=2)).batch(2).prefetch(1)
     before, state = stopped(pipe, 5, **options)
