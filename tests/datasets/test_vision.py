@@ -171,7 +171,8 @@ def test_workers_fill_a_cold_folder_once(name, start_method, publish, mirror):
 def test_torch_workers_shuffle_and_divide(name, publish):
     data = pytest.importorskip("torch.utils.data")
     build, expected = publish(name)
-    samples = list(data.DataLoader(build(), batch_size=None, collate_fn=plain, shuffle=True, num_workers=2))
+    options = {"num_workers": 2, "multiprocessing_context": "fork"}  # a fork has the stand-ins' counts
+    samples = list(data.DataLoader(build(), batch_size=None, collate_fn=plain, shuffle=True, **options))
     assert samples != expected
     assert unordered(samples) == unordered(expected)
 

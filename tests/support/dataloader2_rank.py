@@ -25,7 +25,8 @@ from headrace.datapipes.iter import FullSync, IterableWrapper
 from support.dataloader2 import dispatched, numbers, read, wait_until
 
 RANK, FOLDER = int(sys.argv[1]), Path(sys.argv[2])
-RANKS, WORKERS = DistributedReadingService(), MultiProcessingReadingService(2)
+# Forks, since each of the many workers would otherwise import torch.
+RANKS, WORKERS = DistributedReadingService(), MultiProcessingReadingService(2, "fork")
 SERVICES = {
     "ranks": RANKS,
     "workers": SequentialReadingService(RANKS, WORKERS),

@@ -1,6 +1,7 @@
 """headrace.transformers on real ranks. A launch is slow, so each has several cases."""
 
 import json
+import multiprocessing
 import shutil
 import sys
 from functools import partial
@@ -445,6 +446,7 @@ def test_a_pipe_under_the_stock_trainer_is_refused_on_two_ranks(train):
 @pytest.mark.parametrize(("has_filter", "workers"), [(True, 0), (False, 2)])
 def test_a_pipe_under_the_stock_trainer_is_exact_or_refused_on_one_rank(train, has_filter, workers):
     def job(rank):
+        multiprocessing.set_start_method("fork", force=True)  # no other process can import this module
         for shuffled, has_length in product((True, False), repeat=2):
             run = partial(
                 with_the_stock_trainer, has_filter, workers, shuffled=shuffled, has_length=has_length

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 
 # Regular expressions for a whole name. They decide how members are numbered, so checkpoints rest on them.
@@ -54,6 +54,11 @@ def _expression() -> re.Pattern[str]:
     return re.compile(f"/(?=[{initials}])(?:({')|('.join(kinds)}))")
 
 
+@cache
+def _sign_search() -> Callable[[str], object]:
+    return re.compile("|".join([*map(re.escape, _SIGNS), r"/\.(?!/)"])).search
+
+
 def _joined(paths: Iterable[str]) -> str:
     """Put a slash on each side of every part, and a NUL after every path."""
     joined = "/" + "/\0/".join(paths) + "/\0"
@@ -92,7 +97,9 @@ class Leftovers:
         return _kinds(self._patterns)
 
     def __contains__(self, path: str) -> bool:
-        return _has_signs([path]) and not _kinds([path]) <= self._wanted
+        # For one path, a search is quicker than _has_signs.
+        has_signs = os.sep != "/" or _sign_search()(f"/{path}") is not None
+        return has_signs and not _kinds([path]) <= self._wanted
 
     def among(self, paths: Sequence[str]) -> set[str]:
         """Return the leftovers of a listing. There, DVC's pointer to what has been pulled is one too."""

@@ -29,7 +29,15 @@ from headrace._pipes.sources.iterable_wrapper import IterableWrapper
 
 _PLAIN = (Sequence, set, frozenset, dict, deque, MappingView, count)
 _LIBRARIES = {"headrace", "torch", "numpy", *sys.stdlib_module_names}
-_NOT_IN_A_PASS = ("__init__", "__init_subclass__", "__len__", "__repr__", "__eq__")
+_NOT_IN_A_PASS = (
+    "__init__",
+    "__init_subclass__",
+    "__len__",
+    "__repr__",
+    "__eq__",
+    "__replace__",
+    "__annotate_func__",
+)
 _LONGEST_SEARCHED = 100  # a longer container is data, not a list of transforms
 
 

@@ -386,6 +386,7 @@ def test_loaders_leak_nothing_and_end_with_the_process_group(launch, tmp_path):
         return sum("gloo" in name for name in names)
 
     def job(rank):
+        multiprocessing.set_start_method("fork", force=True)  # a fork server would keep descriptors
         usages = []
         for turn in range(12):
             with hr.Loader(numbers(4), uneven=POLICIES[turn % 4], workers=turn % 2) as loader:
