@@ -131,9 +131,16 @@ def check_no_leftovers(stage: Stage) -> None:
         raise Finding(f"leftover files: {', '.join(str(path.relative_to(stage.shared)) for path in left)}")
 
 
+# Python prints this, before any of headrace runs, in a spawned process whose parent was killed while starting it.
+_ORPHAN = re.compile(
+    rb'Traceback.*\n  File "<string>".*\n(?:  File ".*multiprocessing/spawn.py".*\n|    .*\n)+'
+    rb"EOFError: Ran out of input\n"
+)
+
+
 def check_silence(stage: Stage) -> None:
     """An error in a thread or a finalizer, or a warning, shows only here."""
-    if stage.output.stat().st_size:
+    if _ORPHAN.sub(b"", stage.output.read_bytes()):
         raise Finding("unexpected output")
 
 
