@@ -1,11 +1,13 @@
 """A new pipe checks what the cache has of a URL once, and a job keeps to one edition of it."""
 
 import hashlib
+import itertools
 import os
 import pickle
 import random
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.samples.archives import tar_of
@@ -15,6 +17,7 @@ import headrace as hr
 from headrace._cache import freshness
 from headrace._cache.copies.copies import Copies
 from headrace._cache.downloads.download import Download
+from headrace._cache.freshness import Edition, Freshness, History
 from headrace._cache.layout import make_key
 from headrace._io.remote import network, retries
 from headrace._pipes.sources.files import http_source
@@ -293,3 +296,21 @@ def test_ranks_still_see_that_they_have_one_pipe(server, way):
 
     first, second, other = (_digest(WAYS[way](f"{server.url}/{name}").unpack()) for name in "aab")
     assert first == second != other
+
+
+def test_a_pipe_built_during_anothers_download_asks_for_itself(tmp_path):
+    """The host may have replaced the file after that download began."""
+
+    def history():
+        return History(str(tmp_path), "a", Freshness(next(clock)))
+
+    def download(_):
+        later.append(history())
+        return Edition("0a")
+
+    clock, later = itertools.count(1), []
+    with mock.patch("headrace._cache.freshness.time", time_ns=clock.__next__):
+        first = history()
+        assert first.choose(download).key == "0a"
+        assert later[0].choose(lambda _: Edition("0b")).key == "0b"
+        assert first.choose(download).key == "0a"

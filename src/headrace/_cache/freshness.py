@@ -46,7 +46,7 @@ class Edition(NamedTuple):
         validator: The size and the tag by which the host can tell whether it still has this, or None.
         source: A key of the URL that the validator is from, if that may be a mirror's.
         since: When it was first met, in nanoseconds.
-        checked: When it was last found current, by ``Freshness.asker``.
+        checked: When the last request that found it current began, by ``Freshness.asker``.
     """
 
     key: str
@@ -94,13 +94,14 @@ class History:
         with self._locked(timeout):
             if found := self._checked(editions := self.editions()):
                 return found
-            found, now = check(editions[-1] if editions else None), time.time_ns()
+            asked = time.time_ns()  # a download may take long, and proves nothing about later changes
+            found = check(editions[-1] if editions else None)
             if editions and editions[-1].key == found.key:
                 last = editions.pop()
                 found = found._replace(since=last.since, checked=last.checked)
             others = [each for each in found.checked.items() if each[0] != self.freshness.asker]
-            checked = dict([*others, (self.freshness.asker, now)][-_MOST_ASKERS:])
-            editions.append(found._replace(since=found.since or now, checked=checked))
+            checked = dict([*others, (self.freshness.asker, asked)][-_MOST_ASKERS:])
+            editions.append(found._replace(since=found.since or time.time_ns(), checked=checked))
             self._save(editions[-_MOST_EDITIONS:])
             return editions[-1]
 
